@@ -70,6 +70,11 @@ def first_q_values(
     return _run(prior, horizon, discount, choose)[2]
 
 
+def first_value(prior: Any, horizon: int, discount: Any, choose: Callable[[Array], Array]) -> Any:
+    """The expected return if `choose` makes every pull."""
+    return _run(prior, horizon, discount, choose)[0][0]
+
+
 def check_size(arms: int, horizon: int) -> None:
     checks.count(horizon=horizon)
     states = math.comb(horizon - 1 + 2 * arms, 2 * arms)

@@ -1,5 +1,6 @@
 """What the Bayes agents achieve on average, by closed form or recursion and without sampling."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -60,7 +61,38 @@ def expected_return(policy: Policy, horizon: int, discount: float) -> float:
     first = np.asarray(choose(prior), float)
     if gaussian and not isinstance(agent, bandit_players.Thompson):
         choose = Partial(_averaged_chances, policy)
-    value = first @ solver.first_q_values(prior, *task, choose) / first.sum()
+    return _rounded(first @ solver.first_q_values(prior, *task, choose) / first.sum())
+
+
+def expected_returns(
+    players: Mapping[str, Policy], horizon: int, discount: float
+) -> dict[str, float]:
+    """`expected_return` of each of one task's players. On Bernoulli arms, they share a program."""
+    chances = {
+        name: choice_chances(policy, horizon)
+        for name, policy in players.items()
+        if _follows_a_rule_on_bernoulli_arms(policy.agent)
+    }
+
+    def return_of(name: str) -> float:
+        if name not in chances:
+            return expected_return(players[name], horizon, discount)
+        agent: Any = players[name].agent
+        choose = Partial(_chosen, np.int32(list(chances).index(name)), list(chances.values()))
+        return _rounded(bernoulli_optimum.first_value(agent.prior, horizon, discount, choose))
+
+    return {name: return_of(name) for name in players}
+
+
+def _follows_a_rule_on_bernoulli_arms(agent: Any) -> bool:
+    return not (isinstance(agent.family, NormalNormal) or isinstance(agent, bandit_players.Optimal))
+
+
+def _chosen(number: Array, chances: list[Partial], belief: Array) -> Array:
+    return jax.lax.switch(number, chances, belief)
+
+
+def _rounded(value: float) -> float:
     return round(float(value), 11) + 0.0  # So that a return of zero prints as one.
 
 

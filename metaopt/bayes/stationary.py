@@ -16,7 +16,7 @@ from metaopt.bayes import (
     predictors,
 )
 from metaopt.bayes.conjugate import NormalNormal
-from metaopt.bayes.expected import expected_log_loss, expected_return
+from metaopt.bayes.expected import expected_log_loss, expected_returns
 from metaopt.bayes.optimum import (
     Optimum,
     Reference,
@@ -119,10 +119,7 @@ class BanditOptimum(Optimum):
     def values(self) -> Values | None:
         if self.policy is None:
             return None
-        returns = {
-            name: expected_return(player, self.env.horizon, self.env.discount)
-            for name, player in self.references.items()
-        }
+        returns = expected_returns(self.references, self.env.horizon, self.env.discount)
         return Values("backward induction", returns)
 
     def compared(self) -> Reference | None:
