@@ -2,6 +2,7 @@
 
 import doctest
 import inspect
+import re
 from pathlib import Path
 
 import pytest
@@ -9,12 +10,20 @@ import pytest
 import metaopt
 from metaopt import losses
 
-PAGE = (Path(__file__).parents[1] / "docs" / "api.md").read_text(encoding="utf-8")
+DOCS = Path(__file__).parents[1] / "docs"
+PAGE = (DOCS / "api.md").read_text(encoding="utf-8")
 
 
 def test_the_api_page_lists_every_public_name():
     names = [f"metaopt.{name}" for name in metaopt.__all__] + [f"`{n}`" for n in losses.__all__]
     assert [name for name in names if name not in PAGE] == []
+
+
+def test_the_api_page_lists_every_name_that_the_manual_imports():
+    manual = "".join(page.read_text(encoding="utf-8") for page in DOCS.glob("*.md"))
+    imports = re.findall(r"^from metaopt\S* import (.+)", manual, re.MULTILINE)
+    names = {name for line in imports for name in line.split(", ")}
+    assert {name for name in names if not re.search(rf"[`.]{name}\b", PAGE)} == set()
 
 
 def test_public_functions_describe_their_arguments_and_results_with_an_example():
