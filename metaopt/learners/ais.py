@@ -7,6 +7,7 @@ al., eq. 18). It is an auxiliary loss of the on-policy learners.
 import dataclasses
 from typing import Literal
 
+import jax
 import jax.numpy as jnp
 
 from metaopt import checks
@@ -19,6 +20,7 @@ from metaopt.types import Array, Discrete, Distribution, Key, Metrics, Params
 
 # The power of the dimension with which each loss grows. Two kernels scale their own bandwidth.
 _GROWTH_WITH_DIMENSION = {"mean": 1, "kl": 1, "energy": 0.5, "gaussian": 0, "laplace": 0}
+_SMALLEST_UNIT = 0.01  # So that an entry which hardly ever changes is not magnified.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -37,6 +39,8 @@ class Ais:
         separate_clipping: With `joint`, give each of the two gradients on the memory its own
             clipping and its own optimiser, so that the larger cannot drown the other.
         predict_change: Predict the next observation less the present one.
+        standardise_change: Measure each entry of that change by its root mean square over the
+            batch. With a short time step, the changes are otherwise too small to matter.
         per_dimension: Keep the transition loss from growing with the size of a continuous
             observation, so that `reward_weight` means the same on every task.
     """
@@ -50,6 +54,7 @@ class Ais:
     joint: bool = False
     separate_clipping: bool = False
     predict_change: bool = False
+    standardise_change: bool = False
     per_dimension: bool = False
 
     def __post_init__(self) -> None:
@@ -101,8 +106,12 @@ class Ais:
 
         observation = outcome.next_percept.observation
         target = agent.encode_observation(params, observation)
+        unit: Array | float = 1.0
         if self.predict_change:
             target -= agent.encode_observation(params, outcome.percept.observation)
+        if self.predict_change and self.standardise_change:
+            unit = jnp.sqrt(jax.vmap(mean, -1)(jnp.square(target))) + _SMALLEST_UNIT
+            target /= unit
         finite = isinstance(agent.spec.observation, Discrete)
         expected = prediction.probs if finite else prediction.mean()
         if self.transition_loss == "mean":
@@ -113,7 +122,7 @@ class Ais:
             score = self._kernel_score(key, prediction, target)
         if self.per_dimension and not finite:
             score /= target.shape[-1] ** _GROWTH_WITH_DIMENSION[self.transition_loss]
-        errors["transition_error"] = mean(jnp.linalg.norm(expected - target, axis=-1))
+        errors["transition_error"] = mean(jnp.linalg.norm(unit * (expected - target), axis=-1))
         return mean(ais_loss(reward, earned, score, self.reward_weight)), errors
 
     def _kernel_score(self, key: Key, prediction: Distribution, target: Array) -> Array:

@@ -84,13 +84,17 @@ def _learner(learner: dict[str, Any], experiment: Experiment, spec: Spec) -> _Id
 def _auxiliary(loss: dict[str, Any], experiment: Experiment, spec: Spec) -> _Idle:
     if "transition_loss" not in loss:
         return
-    of_transitions = "transition_loss components bandwidth predict_change per_dimension"
+    of_transitions = (
+        "transition_loss components bandwidth predict_change standardise_change per_dimension"
+    )
     if loss["transition_loss"] not in ("gaussian", "laplace"):
         yield "bandwidth", "only the gaussian and laplace transition losses have a bandwidth"
     else:
         yield "per_dimension", "this kernel already scales its bandwidth with the dimension"
     if isinstance(spec.observation, types.Discrete):
         yield "components per_dimension", "it applies only to continuous observations"
+    if not loss["predict_change"]:
+        yield "standardise_change", "auxiliary.predict_change is false"
     if not loss["joint"]:
         yield "separate_clipping", "auxiliary.joint is false"
     if loss["reward_weight"] == 1 and "auxiliary.reward_weight" not in experiment.sweep:

@@ -7,9 +7,12 @@ from scipy import stats
 
 import metaopt
 from metaopt import rollout
+from metaopt.agents.inputs import Moments
+from metaopt.learners.auxiliary import Outcome
+from metaopt.losses import mean_score
 from metaopt.training.catalogue import load_experiment
 from metaopt.training.monitor import GapMeter
-from metaopt.types import Policy
+from metaopt.types import Percept, Policy
 
 KEY = jax.random.key(0)
 # Episodes of 5 steps in chunks of 4, so that chunks start mid-episode and hold resets.
@@ -60,6 +63,26 @@ def test_every_transition_loss_lowers_the_held_out_errors(fit, auxiliary):
     _, metrics = jax.jit(lambda: fit(learner, KEY))()
     for error in ("reward_error", "transition_error"):
         assert metrics[error][-20:].mean() < 0.7 * metrics[error][1:4].mean()
+
+
+@pytest.mark.parametrize("size", [0.3, 3.0])
+def test_a_standardised_change_weighs_the_same_at_any_size(size):
+    """A predictor of zero has the change as its error, so its loss is known."""
+    settings = dict.fromkeys(("predict_change", "standardise_change", "per_dimension"), True)
+    learner = small("pendulum/ais", {"auxiliary": settings | {"reward_weight": 0.0}})
+    params = learner.init(KEY).params
+    params["auxiliary"] = jax.tree.map(np.zeros_like, params["auxiliary"])
+    change = size * np.float32([1, 2, 0.5]) * np.float32([[[1]], [[-1]]])
+    before = Percept(0 * change, np.zeros((2, 1, 1)), np.zeros((2, 1)), np.zeros((2, 1), bool))
+    valid = np.ones((2, 1), bool)
+    outcome = Outcome(before, before.reward, before._replace(observation=change), valid)
+    loss, errors = learner.auxiliary.loss(
+        learner.agent, params, KEY, np.zeros((2, 1, 8)), outcome, Moments.empty()
+    )
+    lengths = np.abs(change[0, 0])
+    zero = np.zeros(3)
+    assert loss == pytest.approx(mean_score(zero, lengths / (lengths + 0.01)) / 3, rel=1e-4)
+    assert errors["transition_error"] == pytest.approx(np.linalg.norm(lengths), rel=1e-4)
 
 
 def test_memory_and_policy_have_their_own_step_sizes(fit):

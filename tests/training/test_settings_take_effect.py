@@ -68,6 +68,7 @@ def test_a_run_keeps_the_discount_that_it_began_with(project, tiny, unbroken, ca
         ("bernoulli_uniform/fast", "network.head_width", 3),
         ("bernoulli_uniform/fast", "network.initial_std", 0.5),
         ("pendulum/ais", "auxiliary.bandwidth", 2),
+        ("pendulum/ais", "auxiliary.standardise_change", True),
         ("pendulum/ais", "sweep.auxiliary.bandwidth", [2]),
         ("bandit_bernoulli_uniform/ais", "auxiliary.transition_loss", "kl"),
     ],
