@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from metaopt.checks import UsageError
+from metaopt.families import MAX_SEPARATE_COMPONENTS
 from metaopt.types import Array, Distribution, Key
 
 # A trapezoid rule in log u, for expectations over u ~ Exponential(1).
@@ -22,8 +23,6 @@ _EXPONENTIAL_WEIGHTS /= _EXPONENTIAL_WEIGHTS.sum()
 _NORMAL_EDGES = np.array([-6.5, -5, -4, -3, -2, -1, 0, 1, 2, 3, 4, 5, 6.5])
 _EXPONENTIAL_EDGES = np.exp([-18, -13, -9, -6.5, -4.5, -3, -2, -1, -0.25, 0.5, 1.1, 1.7, 2.3, 3])
 _PANEL_NODES, _PANEL_WEIGHTS = np.polynomial.legendre.leggauss(5)
-# A mixture of more components than this is taken to be a grid over one parameter.
-MAX_SEPARATE_COMPONENTS = 32
 
 
 class Lomax(distrax.Distribution):

@@ -6,12 +6,11 @@ import math
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-import distrax
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from metaopt import checks, rollout
+from metaopt import checks, families, rollout
 from metaopt.episodes import prediction_percepts
 from metaopt.subclasses import shortcut
 from metaopt.types import Array, Distribution, Environment, Key, Params, Percept, Policy
@@ -59,7 +58,7 @@ class Scripted:
         return memory + 1
 
     def decide(self, params: Params, key: Key, memory: Array) -> Distribution:
-        return distrax.Deterministic(params[memory])
+        return families.Deterministic(params[memory])
 
 
 def indifferent(env: Environment) -> Policy:

@@ -7,13 +7,12 @@ A `belief` [..., n] holds a prior's or a posterior's parameters. `data` [n] is t
 import dataclasses
 from typing import Any
 
-import distrax
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import gammaln
 
-from metaopt.distributions import Lomax
+from metaopt import families
 from metaopt.envs.stationary import likelihoods, priors
 from metaopt.types import Array, Distribution
 
@@ -46,7 +45,7 @@ class DirichletCategorical:
         return belief + data
 
     def predictive(self, belief: Array) -> Distribution:
-        return distrax.Categorical(probs=belief, dtype=jnp.int32)
+        return families.Categorical(probs=belief, dtype=jnp.int32)
 
     def log_evidence(self, belief: Any, data: Array) -> Array:
         """The log probability of the data, less a term that no prior affects."""
@@ -64,7 +63,7 @@ class BetaBernoulli(DirichletCategorical):
 
     def predictive(self, belief: Array) -> Distribution:
         logits = jnp.log(belief[..., 0] / belief[..., 1])
-        return distrax.Bernoulli(logits=logits, dtype=jnp.int32)
+        return families.Bernoulli(logits=logits, dtype=jnp.int32)
 
     def mean(self, belief: Array) -> Array:
         return belief[..., 0] / belief.sum(-1)
@@ -84,7 +83,7 @@ class GammaExponential:
         return belief + data
 
     def predictive(self, belief: Array) -> Distribution:
-        return Lomax(belief[..., 0], belief[..., 1])
+        return families.Lomax(belief[..., 0], belief[..., 1])
 
     def log_evidence(self, belief: Any, data: Array) -> Array:
         (count, total), shape, rate = data, belief[..., 0], belief[..., 1]
@@ -109,7 +108,7 @@ class NormalNormal:
         return jnp.stack([mean + (total - count * mean) / precision, precision], -1)
 
     def predictive(self, belief: Array) -> Distribution:
-        return distrax.Normal(belief[..., 0], jnp.sqrt(1 / belief[..., 1] + self.noise_variance))
+        return families.Normal(belief[..., 0], jnp.sqrt(1 / belief[..., 1] + self.noise_variance))
 
     def log_evidence(self, belief: Any, data: Array) -> Array:
         spread = 1 + data[1] / self.noise_variance / belief[..., 1]

@@ -10,6 +10,7 @@ from jax.tree_util import Partial
 
 from metaopt.bayes import bandit_players, bernoulli_optimum, gaussian_optimum
 from metaopt.bayes.conjugate import NormalNormal, belief_of
+from metaopt.bayes.simple_agents import is_best
 from metaopt.bayes.solving import check_table_size
 from metaopt.envs.stationary import priors
 from metaopt.types import Array, Policy
@@ -110,9 +111,10 @@ def choice_chances(policy: Policy, horizon: int) -> Partial:
 
 
 @jax.jit
-def _chances(policy: Policy, belief: Array) -> Array:
-    chances = policy.decide(jax.random.key(0), belief.astype(jnp.float32)).probs
-    return chances.astype(belief.dtype) / chances.astype(belief.dtype).sum()
+def _chances(policy: Any, belief: Array) -> Array:
+    scores = policy.agent.scores(policy.params, jax.random.key(0), belief.astype(jnp.float32))
+    best = is_best(scores).astype(belief.dtype)
+    return best / best.sum()
 
 
 def _averaged_chances(policy: Any, belief: Array, width: Array) -> Array:

@@ -2,13 +2,12 @@
 
 import dataclasses
 
-import distrax
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from metaopt import families
 from metaopt.bayes import conjugate
-from metaopt.distributions import Lomax
 from metaopt.envs.stationary import priors
 from metaopt.envs.stationary.density import Density
 from metaopt.types import Array, Distribution, Key, Params, Percept, Policy
@@ -94,14 +93,14 @@ class QuadraturePredictor(_Predictor):
         if isinstance(self.family, conjugate.NormalNormal):
             fit = self.family.log_likelihood(single(grid), memory)
             noise = np.full_like(grid, self.family.noise_variance**0.5)
-            components = distrax.Normal(single(grid), single(noise))
+            components = families.Normal(single(grid), single(noise))
         elif isinstance(self.family, conjugate.GammaExponential):
             fit = memory[0] * single(np.log(grid)) - memory[1] * single(grid)
-            components = Lomax(_EXPONENTIAL_SHAPE, single(_EXPONENTIAL_SHAPE / grid))
+            components = families.Lomax(_EXPONENTIAL_SHAPE, single(_EXPONENTIAL_SHAPE / grid))
         else:
             heads, tails = single(np.log(grid)), single(np.log1p(-grid))
             fit = memory[0] * heads + memory[1] * tails
-            components = distrax.Bernoulli(logits=heads - tails)
+            components = families.Bernoulli(logits=heads - tails)
         return _mix(single(log_prior) + fit, components)
 
 
@@ -115,11 +114,11 @@ def optimal_predictor(prior: priors.Prior, horizon: int) -> Policy | None:
 
 
 def _mix(log_weights: Array, components: Distribution) -> Distribution:
-    if isinstance(components, distrax.Bernoulli):
+    if isinstance(components, families.Bernoulli):
         one = jax.nn.logsumexp(log_weights + jax.nn.log_sigmoid(components.logits))
         zero = jax.nn.logsumexp(log_weights + jax.nn.log_sigmoid(-components.logits))
-        return distrax.Bernoulli(logits=one - zero, dtype=jnp.int32)
-    if isinstance(components, distrax.Categorical):
+        return families.Bernoulli(logits=one - zero, dtype=jnp.int32)
+    if isinstance(components, families.Categorical):
         logits = jax.nn.logsumexp(log_weights[:, None] + components.logits, axis=0)
-        return distrax.Categorical(logits=logits, dtype=jnp.int32)
-    return distrax.MixtureSameFamily(distrax.Categorical(logits=log_weights), components)
+        return families.Categorical(logits=logits, dtype=jnp.int32)
+    return families.MixtureSameFamily(families.Categorical(logits=log_weights), components)

@@ -43,6 +43,24 @@ def test_an_answer_comes_without_jax(tmp_path, line, status, shown):
     assert not any(tmp_path.iterdir())
 
 
+def test_an_exact_solve_does_without_distrax():
+    program = PROGRAM.replace('"jax", ', '"distrax", ')
+    line = [sys.executable, "-c", program, "solve", "--task=bandit_bernoulli_uniform"]
+    done = subprocess.run(line, capture_output=True, text=True, check=True)
+    assert "7.869421" in done.stdout and "Loaded: ['scipy']" in done.stderr
+
+
+def test_a_family_may_be_first_used_under_jit():
+    program = """
+import jax
+from metaopt import families
+with jax.checking_leaks():
+    print(jax.jit(lambda x: families.Lomax(x, 1.0).mean())(3.0), families.Normal(2.0, 1.0).mean())
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert done.stdout.split() == ["0.5", "2.0"], done.stderr
+
+
 def test_help_keeps_a_long_name_apart_from_its_text():
     lines = execute("train", ["--help"]).splitlines()
     assert any(line.startswith("  --checkpoint_seconds  ") for line in lines)

@@ -10,9 +10,9 @@ import numpy as np
 
 from metaopt import checks
 from metaopt.checks import UsageError
-from metaopt.distributions import MAX_SEPARATE_COMPONENTS
 from metaopt.envs.stationary import likelihoods
 from metaopt.envs.stationary.sampling import open_uniform
+from metaopt.families import MAX_SEPARATE_COMPONENTS
 from metaopt.types import Array, Key
 
 MAX_POINTS = 4096

@@ -10,9 +10,9 @@ import numpy as np
 
 from metaopt import checks
 from metaopt.checks import UsageError
-from metaopt.distributions import MAX_SEPARATE_COMPONENTS
 from metaopt.envs.stationary import likelihoods, sampling
 from metaopt.envs.stationary.likelihoods import Likelihood
+from metaopt.families import MAX_SEPARATE_COMPONENTS
 from metaopt.types import Array, Key
 
 _MIN_GAMMA_SHAPE = 0.1
