@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 TRUST_NOTES = {
     "exact": "",
     "numerical": "The optimal agent is numerical.",
-    "bounded": "The optimal value is only bounded, so the true gap lies within the interval.",
+    "bounded": "The optimal value is only bounded, so a gap may be shown as an interval.",
     "supplied": "The optimum was supplied by the user.",
     None: "With no optimal agent, there is no gap.",
 }

@@ -91,7 +91,7 @@ def draw_paths(found: CheckpointMap, reference: str, unit: str) -> Figure:
     """The seeds' checkpoints in the plane, and a closer look at the last few."""
     paths = np.asarray(found.points)
     views = {"all checkpoints": 0}
-    if paths.shape[1] > _LATE_CHECKPOINTS:
+    if paths.shape[1] >= 2 * _LATE_CHECKPOINTS:
         views[f"the last {_LATE_CHECKPOINTS}"] = -_LATE_CHECKPOINTS
     figure, panels = plotting.panels(len(views), height=3.5)
     for axes, (title, first) in zip(panels, views.items(), strict=True):

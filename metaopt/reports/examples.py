@@ -30,7 +30,9 @@ def is_continuous(spec: Spec) -> bool:
     return spec.forecast in ("normal", "lomax")
 
 
-def add_figure(page: Page, examples: Examples, spec: Spec, reference: str, seed: int) -> None:
+def add_figure(
+    page: Page, examples: Examples, spec: Spec, recipe: str, reference: str, seed: int
+) -> None:
     steps = min(spec.horizon, _MAX_STEPS if spec.forecast else _MAX_DECISION_STEPS)
     part = f"The first {steps} steps of three" if steps < spec.horizon else "Three"
     sentences = [f"{part} episodes of seed {seed}, drawn at random."]
@@ -46,10 +48,14 @@ def add_figure(page: Page, examples: Examples, spec: Spec, reference: str, seed:
     elif examples.agent.shape[-1] > _MAX_LINES:
         sentences.append(f"Only the {_MAX_LINES} most likely choices are coloured.")
     if _has_bars(examples, spec):
-        sentences.append("Each bar is split by the actions' probabilities, so equal bars agree.")
+        sentences.append(
+            "Each bar is split by the actions' probabilities. Where the upper one has several "
+            "colours, those actions are equally good."
+        )
     else:
         sentences.append("Where the dots lie on the thick line, the two agents agree.")
-    page.figure("examples", draw_examples(examples, spec, reference, steps), " ".join(sentences))
+    figure = draw_examples(examples, spec, recipe, reference, steps)
+    page.figure("examples", figure, " ".join(sentences))
 
 
 def _has_bars(examples: Examples, spec: Spec) -> bool:
@@ -57,7 +63,9 @@ def _has_bars(examples: Examples, spec: Spec) -> bool:
     return not spec.forecast and examples.agent.shape[-1] > 2
 
 
-def draw_examples(examples: Examples, spec: Spec, reference: str, steps: int) -> Figure:
+def draw_examples(
+    examples: Examples, spec: Spec, recipe: str, reference: str, steps: int
+) -> Figure:
     """A column for each episode: the outputs above, and what then happened below."""
     history, count = examples.history, len(examples.agent)
     observes = (
@@ -72,10 +80,10 @@ def draw_examples(examples: Examples, spec: Spec, reference: str, steps: int) ->
         wanted, made = examples.reference[shown], examples.agent[shown]
         time, outcomes = np.arange(1, len(made) + 1), np.asarray(history.outcomes[shown])
         if _has_bars(examples, spec):
-            _draw_bars(outputs, time, {"network": made, reference: wanted}, choices)
+            _draw_bars(outputs, time, [(recipe, made), (reference, wanted)], choices)
             outputs.tick_params(labelleft=episode == 0)
         else:
-            _draw_outputs(outputs, time, wanted, made, spec, reference, choices)
+            _draw_outputs(outputs, time, wanted, made, spec, recipe, reference, choices)
         if history.actions is None:
             _draw_observations(events, time, outcomes, spec)
         else:
@@ -104,15 +112,15 @@ def _likeliest(examples: Examples) -> list[int]:
 
 
 def _draw_bars(
-    axes: Axes, time: np.ndarray, policies: dict[str, np.ndarray], choices: list[int]
+    axes: Axes, time: np.ndarray, policies: list[tuple[str, np.ndarray]], choices: list[int]
 ) -> None:
-    for row, probabilities in enumerate(policies.values()):
+    for row, (_, probabilities) in enumerate(policies):
         bottom = np.full(len(time), 1.1 * row)
         axes.bar(time, 1, 0.85, bottom, color="0.85")
         for place, action in enumerate(choices):
             axes.bar(time, probabilities[:, action], 0.85, bottom, color=_colour(place, choices))
             bottom = bottom + probabilities[:, action]
-    axes.set_yticks(0.5 + 1.1 * np.arange(len(policies)), policies)
+    axes.set_yticks(0.5 + 1.1 * np.arange(len(policies)), [name for name, _ in policies])
 
 
 def _draw_outputs(
@@ -121,6 +129,7 @@ def _draw_outputs(
     wanted: np.ndarray,
     made: np.ndarray,
     spec: Spec,
+    recipe: str,
     reference: str,
     choices: list[int],
 ) -> None:
@@ -135,10 +144,10 @@ def _draw_outputs(
         axes.set_ylim(-0.04, 1.04)
     if made.shape[-1] <= 2:
         axes.plot(time, wanted[:, 0], color="C1", label=f"{reference} agent", **line)
-        axes.plot(time, made[:, 0], color="C0", label="network", **dots)
+        axes.plot(time, made[:, 0], color="C0", label=recipe, **dots)
         return
     axes.plot([], [], color="0.3", label=f"{reference} agent", **line)
-    axes.plot([], [], color="0.3", label="network", **dots)
+    axes.plot([], [], color="0.3", label=recipe, **dots)
     for place, choice in enumerate(choices):
         label = f"category {choice}"
         axes.plot(time, wanted[:, choice], color=_colour(place, choices), label=label, **line)

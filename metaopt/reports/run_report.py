@@ -190,7 +190,9 @@ def _add_behaviour(
         )
     dissimilarities.add_table(page, groups, ["behaviour"])
     if pictures.examples:
-        examples.add_figure(page, pictures.examples, spec, reference, pictures.seed)
+        examples.add_figure(
+            page, pictures.examples, spec, groups[0].title, reference, pictures.seed
+        )
 
 
 def _add_structure(
