@@ -148,3 +148,14 @@ def test_init_reaches_every_copy_of_the_parameters_but_not_the_optimiser():
     state = fleet.fetch(warm_start.initial_state(fleet, params))
     assert all((x == 7).all() for x in jax.tree.leaves((state.params, state.past_params)))
     assert not any(x.any() for x in jax.tree.leaves(state.optimiser))
+
+
+@pytest.mark.slow
+def test_a_run_with_muon_resumes_exactly(tmp_path, assert_same_run, shared_programs):
+    small = {"num_envs": 4, "unroll_length": 8, "minibatch_size": 16, "epochs": 2}
+    overrides = {"steps": 128, "learner": small, "env.horizon": 11, "log.rows": 4}
+    train = functools.partial(metaopt.train, "pendulum/ais_fast", seeds=2, overrides=overrides)
+    with pytest.raises(KeyboardInterrupt):
+        train(tmp_path / "run", callback=stop_at(64))
+    assert 0 < Run(tmp_path / "run").steps < 128
+    assert_same_run(train(tmp_path / "run").path, train(tmp_path / "whole").path)

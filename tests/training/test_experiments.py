@@ -13,6 +13,7 @@ from metaopt.files import to_json
 from metaopt.training import settings
 from metaopt.training.catalogue import experiment_names, load_experiment
 from metaopt.training.experiment import Experiment
+from metaopt.training.study import load_study
 
 PINS = Path(__file__).with_name("pinned_experiments.jsonl")
 
@@ -171,3 +172,15 @@ def test_every_memory_fits_every_learner(name):
 def test_configs_are_frozen():
     with pytest.raises(dataclasses.FrozenInstanceError):
         load_experiment("pendulum/ppo").learner.clip = 1.0
+
+
+def test_the_fast_control_agents_share_their_ppo_settings():
+    """So that what sets them apart, in both studies, is the memory and what trains it."""
+    by_task = {}
+    for member in (*load_study("control_fast").members, *load_study("control_ablations").members):
+        config = member.experiment
+        network = config.network
+        shared = dataclasses.replace(config.learner, chunk_length=1), config.steps
+        shared += network.head_width, network.activation, network.initial_std
+        assert by_task.setdefault(config.task, shared) == shared, member.folder
+    assert len(by_task) == 7

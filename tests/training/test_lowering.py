@@ -13,7 +13,7 @@ from metaopt.training.seeds import Fleet
 EXPERIMENTS = [
     *("mess3/fast", "bandit_gaussian_wide/fast", "toy/ais", "tiger/fast", "pendulum/varibad"),
     *("pendulum/planet", "pendulum/dreamer", "delayed_reward/ais_pg"),
-    "delayed_reward/ais_actor_critic",
+    *("delayed_reward/ais_actor_critic", "pendulum/ais_fast"),
 ]
 HOST_CALLS = re.compile("callback|infeed|outfeed|stablehlo.send|stablehlo.recv")
 
