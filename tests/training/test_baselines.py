@@ -79,7 +79,7 @@ def test_the_pinned_sizes_are_the_papers(task):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("recipe", "budget"),
-    [("planet", 5e4), ("dreamer_small", 5e4), ("deepmdp", 5e5), ("varibad", 5e5)],
+    [("planet", 5e4), ("dreamer_small", 5e4), ("deepmdp", 5e5), ("varibad_small", 5e5)],
 )
 def test_the_pendulum_is_swung_up_here_and_in_gymnasium(tmp_path, recipe, budget):
     pytest.importorskip("gymnasium")
