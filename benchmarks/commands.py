@@ -3,6 +3,7 @@
 It also finds the steady rate of a whole `train` command, beside PyTorch's. Run it in a git clone.
 """
 
+import contextlib
 import functools
 import os
 import subprocess
@@ -16,7 +17,7 @@ from typing import Any, NamedTuple
 from absl import app, flags
 
 from benchmarks import machine
-from benchmarks.contestant import alternate
+from benchmarks.contestant import Contestant
 from benchmarks.tables import commands_table
 from benchmarks.workloads import workloads
 from metaopt.files import to_json
@@ -25,7 +26,8 @@ _BASE = flags.DEFINE_string("base", "19cf0cd", "The commit to compare with.")
 _ROUNDS = flags.DEFINE_integer("rounds", 3, "Timed turns for each side.", lower_bound=1)
 _OUTPUT = flags.DEFINE_string("output", None, "A JSON file for the figures.")
 _ROOT = Path(__file__).parents[1]
-_STEADY_SEEDS, _STEADY_STEPS = 10, (1_000_000, 6_000_000)
+_STEADY_SEEDS, _STEADY_STEPS = 10, (1_000_000, 5_000_000)
+_PEER_SECONDS = 10.0
 
 
 class Command(NamedTuple):
@@ -94,9 +96,14 @@ def _steady_rates(ours: Checkout) -> dict[str, Any]:
     ours.seconds(f"{words} --set=steps={_STEADY_STEPS[0]}")
     extra_steps = _STEADY_SEEDS * (_STEADY_STEPS[1] - _STEADY_STEPS[0])
     workload = workloads(on_accelerator=False)["prediction"]
-    short, long = (ours.seconds(f"{words} --set=steps={steps}") for steps in _STEADY_STEPS)
-    peer = alternate(workload.peers, 3, 3.0)[0]["median"]
-    return {"ours": extra_steps / (long - short), "peer": peer, "target": workload.target}
+    rates = []
+    with contextlib.closing(Contestant(workload.peers[0])) as peer:
+        peer.wait_until_ready()
+        for _ in range(_ROUNDS.value):
+            short, long = (ours.seconds(f"{words} --set=steps={steps}") for steps in _STEADY_STEPS)
+            rates.append(extra_steps / (long - short))
+            peer.take_turn(_PEER_SECONDS)
+    return {"ours": rates, "peer": peer.rates, "target": workload.target}
 
 
 def main(_: Sequence[str]) -> None:

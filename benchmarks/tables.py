@@ -71,7 +71,8 @@ def commands_table(results: dict[str, Any]) -> str:
         target = f"{command['target']:g}" + ("" if ours / base <= command["target"] else ", missed")
         rows.append([name, f"{ours:.2f}", f"{base:.2f}", f"**{ours / base:.2f}**", target])
     header = ["Command", "Seconds", f"At {results['base']}", "Share", "Target"]
-    ours, peer, wanted = (results["steady"][name] for name in ("ours", "peer", "target"))
+    rates, wanted = results["steady"], results["steady"]["target"]
+    ours, peer = statistics.median(rates["ours"]), statistics.median(rates["peer"])
     steady = (
         f"A whole `train` command on `bernoulli_uniform/paper` with 10 seeds runs at a steady "
         f"{_rounded(ours)} steps a second, and PyTorch at {_rounded(peer)}. That is "

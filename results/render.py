@@ -31,6 +31,7 @@ TABLES: dict[str, Callable[[], str]] = {
     "bandit_gaps": tables.bandit_gaps,
     "explained_variance": tables.explained_variance,
     "control": tables.control_returns,
+    "control_fast": tables.fast_control_returns,
     "control_variants": lambda: tables.side_by_side("control_variants", ["half_cheetah", "hopper"]),
     "baselines": lambda: tables.every_run("baseline_checks", "control_world_models"),
     **{
@@ -41,6 +42,7 @@ TABLES: dict[str, Callable[[], str]] = {
     **source_tables.TABLES,
     "speed_cpu": lambda: speed.peers_table(_timings("cpu")),
     "speed_gymnasium": lambda: speed.peers_table(_timings("cpu_gymnasium")),
+    "speed_recurrent": lambda: speed.peers_table(_timings("cpu_recurrent")),
     "speed_gpu": lambda: speed.peers_table(_timings("gpu")),
     "commands": lambda: speed.commands_table(_timings("commands")),
 }
@@ -49,6 +51,7 @@ FIGURES = {
     "window_sweep": grids.add_figures,
     "width_sweep": grids.add_figures,
     "control": curves.add_learning_curves,
+    "control_fast": curves.add_learning_curves,
 }
 
 

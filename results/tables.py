@@ -106,6 +106,15 @@ def control_returns() -> str:
     return markdown(header, rows)
 
 
+def fast_control_returns() -> str:
+    found, recipes, rows = _by_name("control_fast"), ("ais_fast", "ppo_fast"), []
+    for task in (*PUBLISHED_RETURNS, "pendulum"):
+        ours = [_mean_and_seeds(found.get(f"{task}/{recipe}")) for recipe in recipes]
+        published = [value for value in PUBLISHED_RETURNS.get(task, ()) if value]
+        rows.append([f"`{task}`", *ours, f"{max(published):,}" if published else ""])
+    return markdown(["Task", *(f"`{recipe}`" for recipe in recipes), "Published PPO"], rows)
+
+
 def side_by_side(study: str, tasks: Sequence[str]) -> str:
     found = _by_name(study)
     recipes = dict.fromkeys(member.label for member in load_study(study).members)

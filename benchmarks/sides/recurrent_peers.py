@@ -22,9 +22,21 @@ from metaopt.training import devices
 _STEPS_PER_UPDATE = SHAPES.num_envs * SHAPES.unroll_length
 
 
+def _initialise_seeds_in_turn() -> None:
+    """A batched orthogonal initialiser can hang when every core holds a device of its own."""
+    init = nn.Module.init
+
+    def in_turn(module: nn.Module, keys: Any, *inputs: Any, **named: Any) -> Any:
+        one = jax.custom_batching.sequential_vmap(lambda k, x, y: init(module, k, *x, **y))
+        return one(keys, inputs, named)
+
+    nn.Module.init = in_turn  # type: ignore[assignment, method-assign]
+
+
 def pobax_ppo(task: str, seeds: int, updates: int, batched: bool) -> Side:
     """pobax offers only whole runs, so each call also draws new parameters."""
     devices.use_all_cores()
+    _initialise_seeds_in_turn()
     if package := importlib.util.find_spec("pobax"):  # Its wheel lacks this module of its own.
         root = Path(str(package.origin)).parents[1]
         sys.modules["definitions"] = types.SimpleNamespace(ROOT_DIR=root)  # type: ignore[assignment]
@@ -60,6 +72,7 @@ def pobax_ppo(task: str, seeds: int, updates: int, batched: bool) -> Side:
 
 def memorax_ppo(task: str, seeds: int, updates: int, batched: bool) -> Side:
     devices.use_all_cores()
+    _initialise_seeds_in_turn()
     from memorax import PPO, PPOConfig, networks
 
     class Head(nn.Module):
