@@ -226,10 +226,7 @@ class Fleet:
             own = args[: len(specs)]
             return jax.vmap(one)(own) if self._batch_seeds else jax.lax.map(one, own)
 
-        in_specs = specs + (PartitionSpec(),) * shared
-        return jax.shard_map(
-            per_device, mesh=self.mesh, in_specs=in_specs, out_specs=_BY_SHARD, check_vma=False
-        )
+        return _shard_map(per_device, self.mesh, specs + (PartitionSpec(),) * shared)
 
     def _over_shards(self, function: Callable, *args: Any) -> Any:
         if self._shards.axes:
@@ -267,6 +264,32 @@ class Fleet:
             return jax.lax.fori_loop(0, count, body, (state, rows))
 
         return self._over_shards(run, state)
+
+
+def _shard_map(per_device: Callable, mesh: Mesh, specs: tuple) -> Callable:
+    """Empty arrays, such as a bandit's observation, are made anew on each device.
+
+    The compiler of jaxlib 0.11.2 crashes if one is passed in.
+    """
+
+    def program(*args: Any) -> Any:
+        def remade(spec: PartitionSpec, whole: Any, part: Any) -> Any:
+            def leaf(x: Any, given: Any) -> Any:
+                if np.size(x):
+                    return given
+                return jnp.zeros(NamedSharding(mesh, spec).shard_shape(x.shape), x.dtype)
+
+            return jax.tree.map(leaf, whole, part)
+
+        return jax.shard_map(
+            lambda *parts: per_device(*map(remade, specs, args, parts)),
+            mesh=mesh,
+            in_specs=specs,
+            out_specs=_BY_SHARD,
+            check_vma=False,
+        )(*jax.tree.map(lambda x: x if np.size(x) else None, args))
+
+    return program
 
 
 def _strongly_typed(x: Array) -> Array:
