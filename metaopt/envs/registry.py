@@ -115,5 +115,6 @@ def _check_protocol(origin: str, env: Any) -> None:
             f"{origin} {env!r}, which is no gymnasium.Env. Convert an environment of the old Gym "
             "with shimmy, and wrap one of gymnax in metaopt.envs.adapters.gymnax.GymnaxEnv."
         )
-    if not isinstance(env, Environment):
+    # From Python 3.12, isinstance with a protocol misses what a wrapper's __getattr__ forwards.
+    if not all(hasattr(env, name) for name in ("spec", "reset", "step")):
         raise UsageError(f"{origin} {env!r}, which lacks `spec`, `reset` or `step`.")
