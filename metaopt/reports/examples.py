@@ -54,7 +54,7 @@ def add_figure(
         )
     else:
         sentences.append("Where the dots lie on the thick line, the two agents agree.")
-    figure = draw_examples(examples, spec, recipe, reference, steps)
+    figure = draw_examples(examples, spec, plotting.literal(recipe), reference, steps)
     page.figure("examples", figure, " ".join(sentences))
 
 
