@@ -15,7 +15,7 @@ from metaopt.networks.config import NetworkConfig
 from metaopt.types import Array, Key, Memory, Metrics, Params, Percept, State
 
 _LONG_HORIZON = 128
-_SEGMENT = 16
+_SEGMENT = 8
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -3,12 +3,11 @@
 from typing import ClassVar
 
 import flax.linen as nn
-import jax
 import jax.numpy as jnp
 
-from metaopt.networks.products import looped_product, weights_first
+from metaopt.networks.products import weights_first
 from metaopt.networks.recurrent import Recurrent, sigmoid
-from metaopt.networks.time_loops import cleared
+from metaopt.networks.time_loops import recur_fused
 from metaopt.types import Array
 
 Carry = tuple[Array, Array]
@@ -48,15 +47,7 @@ class Lstm(Recurrent):
     ) -> tuple[Carry, Array]:
         if x.shape[1] <= self.width:
             return super().sweep(input_kernel, carry, x, first)
-        # The gates outweigh the weights here, so one product a step beats storing its parts.
         weights = jnp.concatenate([input_kernel, self.kernels["hidden"], self.bias[:, None]], 1)
-        transposed = weights.T
-
-        def step(carry: Carry, inputs: tuple) -> tuple[Carry, Array]:
-            x, first = inputs
-            cell, hidden = cleared(carry, first)
-            operand = jnp.concatenate([x, hidden, jnp.ones_like(x[:1])])
-            carry = _next(cell, looped_product(weights, transposed, operand))
-            return carry, carry[1]
-
-        return jax.lax.scan(step, carry, (x.mT, first))
+        return recur_fused(
+            lambda carry, product: _next(carry[0], product), weights, carry, x, first
+        )

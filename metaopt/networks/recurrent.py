@@ -1,5 +1,6 @@
 """Gated cells: what they share, the GRU and the plain RNN. Kernels are [gates, inputs]."""
 
+import functools
 from typing import ClassVar
 
 import flax.linen as nn
@@ -10,7 +11,7 @@ from metaopt import hardware
 from metaopt.networks.layers import initialiser
 from metaopt.networks.memories import MemoryModule
 from metaopt.networks.products import dense_product, weights_first
-from metaopt.networks.time_loops import Columns, Rows, hidden, recur
+from metaopt.networks.time_loops import Columns, Rows, hidden, recur, recur_fused
 from metaopt.types import Array, Key, Memory
 
 # Rows pay for a narrow batch, unless repacking a wide kernel at every step outweighs that.
@@ -107,5 +108,31 @@ class Gru(Recurrent):
     def gates(memory: Array, from_input: Array, from_hidden: Array) -> Array:
         reset_x, keep_x, new_x = jnp.split(from_input, 3)
         reset_h, keep_h, new_h = jnp.split(from_hidden, 3)
-        new = jnp.tanh(new_x + sigmoid(reset_x + reset_h) * new_h)
-        return new + sigmoid(keep_x + keep_h) * (memory - new)
+        return _gru_next(memory, reset_x + reset_h, keep_x + keep_h, new_x, new_h)
+
+    @nn.nowrap
+    def sweep(
+        self, input_kernel: Array, carry: Array, x: Array, first: Array | None
+    ) -> tuple[Array, Array]:
+        if x.shape[1] <= self.width or x.shape[2] > self.width:  # Wide inputs: too many zeros.
+            return super().sweep(input_kernel, carry, x, first)
+        # The reset gate scales only the hidden part of the new value, so it has separate rows.
+        gates, new = jnp.split(self.kernels["hidden"], [2 * self.width])
+        more_rows = functools.partial(jnp.pad, pad_width=((0, self.width), (0, 0)))
+        columns = (
+            more_rows(input_kernel),
+            jnp.concatenate([gates, jnp.zeros_like(new), new]),
+            more_rows(self.bias[:, None]),
+        )
+        return recur_fused(
+            lambda memory, product: _gru_next(memory, *jnp.split(product, 4)),
+            jnp.concatenate(columns, 1),
+            carry,
+            x,
+            first,
+        )
+
+
+def _gru_next(memory: Array, reset: Array, keep: Array, new_x: Array, new_h: Array) -> Array:
+    new = jnp.tanh(new_x + sigmoid(reset) * new_h)
+    return new + sigmoid(keep) * (memory - new)

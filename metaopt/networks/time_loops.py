@@ -1,4 +1,4 @@
-"""The loop over time of a gated cell, in two layouts, with the kernel's gradient taken after it.
+"""The loop over time of a gated cell, in two layouts and as one fused product a step.
 
 A kernel is [gates, width]. `Columns` keeps each example in a column, so that the kernel is the
 left operand of every product, which is the quick one on a CPU: see `products`. A batch too narrow
@@ -67,6 +67,30 @@ class Rows:
 
 
 Layout = type[Columns] | type[Rows]
+
+
+def recur_fused(
+    advance: Callable[[Memory, Array], Memory],
+    weights: Array,
+    carry: Memory,
+    x: Array,
+    first: Array | None,
+) -> tuple[Memory, Array]:
+    """As `recur` in columns, with one product a step: `weights` times (input, hidden, 1).
+
+    In a batch wider than the cell, the gates outweigh the weights, so this beats storing their
+    parts. `x` is [time, batch, inputs].
+    """
+    transposed = weights.T
+
+    def step(carry: Memory, given: tuple) -> tuple[Memory, Array]:
+        x, first = given
+        carry = cleared(carry, first)
+        operand = jnp.concatenate([x, hidden(carry), jnp.ones_like(x[:1])])
+        carry = advance(carry, looped_product(weights, transposed, operand))
+        return carry, hidden(carry)
+
+    return jax.lax.scan(step, carry, (x.mT, first))
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))

@@ -120,6 +120,7 @@ def as_flax_rnn(kernel, bias, inputs):
         (recurrent.Gru, nn.GRUCell, as_flax_gru, 9),
         (recurrent.Gru, nn.GRUCell, as_flax_gru, 2),
         (recurrent.Rnn, nn.SimpleCell, as_flax_rnn, 2),
+        (recurrent.Rnn, nn.SimpleCell, as_flax_rnn, 9),
     ],
 )
 def test_values_and_gradients_equal_the_plain_flax_cell(ours, theirs, convert, batch):
