@@ -116,7 +116,7 @@ def cache_compiled_programs() -> None:
         folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "metaopt"
         folder.mkdir(parents=True, exist_ok=True)
         _set_jax_option("jax_compilation_cache_dir", str(folder))
-        _set_jax_option("jax_persistent_cache_min_compile_time_secs", 0.1)
+        _set_jax_option("jax_persistent_cache_min_compile_time_secs", 0.0)
 
 
 def _set_jax_option(name: str, value: str | float) -> None:

@@ -4,7 +4,7 @@ The same command again resumes the run. With more --seeds or more steps, it adds
 """
 
 import importlib
-import threading
+from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING
 
 from absl import flags
@@ -48,7 +48,6 @@ def run(args: flags.FlagValues) -> Output:
 
         from metaopt.training import hosts, runner
 
-        plotting = _BackgroundImport("matplotlib.figure")
         trained = runner.train(
             experiment,
             workdir,
@@ -56,35 +55,21 @@ def run(args: flags.FlagValues) -> Output:
             overrides=overrides,
             checkpoint_seconds=args.checkpoint_seconds,
             init=args.init,
-            callback=plotting.start,
         )
-        plotting.wait()
         if not hosts.is_leader():
             return Output({}, "Finished. Process 0 prints the results.")
         return _results(trained)
 
 
-class _BackgroundImport:
-    """Imports a slow module while the main thread waits for compiled updates."""
-
-    def __init__(self, module: str) -> None:
-        self._thread = threading.Thread(target=importlib.import_module, args=(module,))
-
-    def start(self, *_: object) -> None:
-        if self._thread.ident is None:
-            self._thread.start()
-
-    def wait(self) -> None:
-        if self._thread.is_alive():
-            self._thread.join()
-
-
 def _results(trained: "Run") -> Output:
     from metaopt.cli.results import as_text
     from metaopt.measuring.evaluation import evaluate
+
+    with ThreadPoolExecutor() as pool:  # This slow import fills the waits for compiled episodes.
+        pool.submit(importlib.import_module, "matplotlib.figure")
+        result = evaluate(trained)
     from metaopt.reports.summary import write_summary
 
-    result = evaluate(trained)
     write_atomically(trained.path / "evaluation.json", to_json(result.to_json(), indent=2) + "\n")
     if all(seed.nan for seed in result.seeds):
         raise UsageError(

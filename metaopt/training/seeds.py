@@ -272,22 +272,20 @@ def _shard_map(per_device: Callable, mesh: Mesh, specs: tuple) -> Callable:
     The compiler of jaxlib 0.11.2 crashes if one is passed in.
     """
 
+    def remade(spec: PartitionSpec, whole: Any, part: Any) -> Any:
+        if np.size(whole):
+            return part
+        return jnp.zeros(NamedSharding(mesh, spec).shard_shape(whole.shape), whole.dtype)
+
     def program(*args: Any) -> Any:
-        def remade(spec: PartitionSpec, whole: Any, part: Any) -> Any:
-            def leaf(x: Any, given: Any) -> Any:
-                if np.size(x):
-                    return given
-                return jnp.zeros(NamedSharding(mesh, spec).shard_shape(x.shape), x.dtype)
+        def on_device(*parts: Any) -> Any:
+            fillers = (functools.partial(remade, spec) for spec in specs)
+            return per_device(*map(jax.tree.map, fillers, args, parts))
 
-            return jax.tree.map(leaf, whole, part)
-
-        return jax.shard_map(
-            lambda *parts: per_device(*map(remade, specs, args, parts)),
-            mesh=mesh,
-            in_specs=specs,
-            out_specs=_BY_SHARD,
-            check_vma=False,
-        )(*jax.tree.map(lambda x: x if np.size(x) else None, args))
+        sharded = jax.shard_map(
+            on_device, mesh=mesh, in_specs=specs, out_specs=_BY_SHARD, check_vma=False
+        )
+        return sharded(*jax.tree.map(lambda x: x if np.size(x) else None, args))
 
     return program
 
