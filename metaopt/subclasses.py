@@ -1,9 +1,14 @@
-"""Tell whether what a class knows about itself still holds for a user's subclass."""
+"""Tell whether what a class knows about itself still holds for a user's subclass or wrapper."""
 
 import functools
 import inspect
 from collections.abc import Callable
 from typing import Any
+
+
+def follows(instance: Any, protocol: type) -> bool:
+    """As `isinstance`, which from Python 3.12 misses what a wrapper's `__getattr__` forwards."""
+    return all(hasattr(instance, name) for name in vars(protocol) if not name.startswith("_"))
 
 
 def overridden(instance: Any, base: type) -> list[str]:

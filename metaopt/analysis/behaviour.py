@@ -16,7 +16,7 @@ from metaopt.analysis.outputs import read_out
 from metaopt.bayes.optimum import Reference, optimum_of
 from metaopt.checks import UsageError
 from metaopt.distributions import kl
-from metaopt.subclasses import shortcut
+from metaopt.subclasses import follows, shortcut
 from metaopt.types import Agent, Array, Discrete, Distribution, Environment, Key, Policy
 
 
@@ -50,7 +50,7 @@ def comparable(env: Environment, *agents: Policy | Agent) -> list[Policy]:
     if not (env.spec.forecast or isinstance(env.spec.action, Discrete)):
         raise UsageError("This analysis needs a prediction task, or one with discrete actions.")
     for agent in agents:
-        if not isinstance(agent, Agent):
+        if not follows(agent, Agent):
             raise UsageError(f"This analysis takes a Policy, got {agent!r:.200}.")
     policies = [agent if isinstance(agent, Policy) else Policy(agent) for agent in agents]
     for policy in {policy.agent: policy for policy in policies}.values():

@@ -31,6 +31,7 @@ from metaopt.checks import UsageError
 from metaopt.envs.host_calls import original_errors
 from metaopt.envs.registry import make_env
 from metaopt.keys import Purpose, key_for
+from metaopt.subclasses import follows
 from metaopt.types import Agent, Array, Environment, Params, Policy
 
 Scorable = Policy | Agent | Callable[[list], Any]
@@ -113,8 +114,17 @@ def score(
     )
 
 
+def _one_ahead(batches: Iterator[Any]) -> Iterator[Any]:
+    """Starts the device on the next batch, before the host adds up this one."""
+    current = next(batches)
+    for following in batches:
+        yield current
+        current = following
+    yield current
+
+
 def _as_player(agent: Any, params: Params, env: Environment, batched: bool) -> Any:
-    if isinstance(agent, Agent) and not isinstance(agent, Policy):
+    if follows(agent, Agent) and not isinstance(agent, Policy):
         agent = Policy(agent, params)
     elif params is not None:
         raise UsageError("params goes with an Agent, not with a Policy or a function.")
@@ -161,9 +171,12 @@ class Scorer:
         self, agent: Any, name: str = "agent", *, batched: bool = False, worst: Worst | None = None
     ) -> Result:
         parts, per_step = collections.defaultdict(list), np.zeros(self._env.spec.horizon)
-        for batch, played in self._play(agent, batched):
-            found = batch.kept(_judge(self._env, self.trust, self._judges, played))
-            found = {key: np.asarray(values, np.float64) for key, values in found.items()}
+        judged = (
+            (batch, played, _judge(self._env, self.trust, self._judges, played))
+            for batch, played in self._play(agent, batched)
+        )
+        for batch, played, terms in _one_ahead(judged):
+            found = {key: np.asarray(x, np.float64) for key, x in batch.kept(terms).items()}
             self._refuse_nan(found, batch.first, name)
             for key, values in found.items():
                 parts[key].append(values.sum(-1) if values.ndim == 2 else values)

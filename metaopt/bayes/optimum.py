@@ -44,7 +44,7 @@ from metaopt.bayes.simple_agents import Unchanging, Uniform
 from metaopt.bayes.solving import TooLargeError
 from metaopt.checks import UsageError
 from metaopt.rollout import lives_on_host
-from metaopt.subclasses import overridden
+from metaopt.subclasses import follows, overridden
 from metaopt.types import Agent, Array, Discrete, Environment, Memory, Policy
 
 Trust = Literal["exact", "numerical", "bounded", "supplied"]
@@ -188,7 +188,7 @@ class Supplied(Optimum):
 
     def __init__(self, env: Environment, agent: Policy | Agent) -> None:
         super().__init__(env)
-        if not isinstance(agent, Agent):
+        if not follows(agent, Agent):
             raise UsageError(f"The optimal agent must be a Policy, got {agent!r:.200}.")
         self._given = agent if isinstance(agent, Policy) else Policy(agent)
         if not env.spec.forecast:
@@ -288,7 +288,7 @@ def _remembered(env: Any) -> Optimum:
     parameters = inspect.signature(env.optimal).parameters.values()
     with jax.core.eval_context():
         agent = env.optimal() if all(p.default is not p.empty for p in parameters) else env.optimal
-    if isinstance(agent, Agent):
+    if follows(agent, Agent):
         return Supplied(env, agent)
     if agent is not None:
         _LOG.warning(

@@ -14,6 +14,7 @@ from metaopt.checks import UsageError, unknown
 from metaopt.envs.extras import require
 from metaopt.envs.options import check_names, normalised, takes
 from metaopt.envs.tasks import built_in_factory, task_names
+from metaopt.subclasses import follows
 from metaopt.types import Environment, Spec
 
 # Each of these modules has `make(name, **options)`, reached as `PREFIX:NAME`.
@@ -115,6 +116,5 @@ def _check_protocol(origin: str, env: Any) -> None:
             f"{origin} {env!r}, which is no gymnasium.Env. Convert an environment of the old Gym "
             "with shimmy, and wrap one of gymnax in metaopt.envs.adapters.gymnax.GymnaxEnv."
         )
-    # From Python 3.12, isinstance with a protocol misses what a wrapper's __getattr__ forwards.
-    if not all(hasattr(env, name) for name in ("spec", "reset", "step")):
+    if not follows(env, Environment):
         raise UsageError(f"{origin} {env!r}, which lacks `spec`, `reset` or `step`.")

@@ -208,6 +208,17 @@ def test_changed_dynamics_are_played_and_inherit_no_optimum(env):
     assert jax.vmap(lambda key: sample_observations(env, key))(keys).all()
 
 
+def test_an_agent_may_forward_its_methods():
+    optimal = optimum_of(metaopt.make_env("bernoulli_uniform")).policy
+
+    class Wrapper:
+        def __getattr__(self, name):
+            return getattr(optimal.agent, name)
+
+    found = metaopt.score(Wrapper(), "bernoulli_uniform", params=optimal.params, episodes=20)
+    assert found.gap < 1e-6 < found.references["prior"].gap
+
+
 @pytest.mark.parametrize("name", ["bandit_bernoulli_uniform", "toy", "mess3", "tiger"])
 def test_only_a_subclass_that_changes_nothing_keeps_a_built_in_optimum(name, caplog):
     env = metaopt.make_env(name)

@@ -13,6 +13,7 @@ from metaopt.checks import UsageError
 from metaopt.envs.stationary import likelihoods, sampling
 from metaopt.envs.stationary.likelihoods import Likelihood
 from metaopt.families import MAX_SEPARATE_COMPONENTS
+from metaopt.subclasses import follows
 from metaopt.types import Array, Key
 
 _MIN_GAMMA_SHAPE = 0.1
@@ -164,7 +165,7 @@ class Sampled:
 def shared_likelihood(name: str, priors: tuple[Any, ...]) -> Likelihood:
     """The one likelihood of several priors."""
     for prior in priors:
-        if not isinstance(prior, Prior):
+        if not follows(prior, Prior):
             raise UsageError(f"{name}: expected a prior such as Beta(1, 1), got {prior!r}.")
         if prior.likelihood != priors[0].likelihood:
             first, other = priors[0].likelihood, prior.likelihood
