@@ -32,6 +32,7 @@ TABLES: dict[str, Callable[[], str]] = {
     "explained_variance": tables.explained_variance,
     "control": tables.control_returns,
     "control_fast": tables.fast_control_returns,
+    "control_ablations": tables.ablations,
     "control_variants": lambda: tables.side_by_side("control_variants", ["half_cheetah", "hopper"]),
     "baselines": lambda: tables.every_run("baseline_checks", "control_world_models"),
     **{

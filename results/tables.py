@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+from scipy import stats
 
 from benchmarks.tables import markdown
 from metaopt.measuring.results import STAGES
@@ -113,6 +114,31 @@ def fast_control_returns() -> str:
         published = [value for value in PUBLISHED_RETURNS.get(task, ()) if value]
         rows.append([f"`{task}`", *ours, f"{max(published):,}" if published else ""])
     return markdown(["Task", *(f"`{recipe}`" for recipe in recipes), "Published PPO"], rows)
+
+
+def _between(interval: tuple[float, float]) -> str:
+    return " to ".join(map(_number, interval))
+
+
+def ablations() -> str:
+    """Student's interval for each mean, and Welch's for the lead of the whole agent."""
+    stored = {member.folder: record for member, record in records("control_ablations")}
+    whole, rows = {}, []
+    for member in load_study("control_ablations").members:
+        record, task = stored.get(member.folder), member.experiment.task
+        interval = lead = ""
+        if record is not None:
+            values = scores(record)
+            interval = _between(stats.ttest_1samp(values, 0).confidence_interval())
+            if member.label == "ais_fast":
+                whole[task] = values
+            elif task in whole:
+                test = stats.ttest_ind(whole[task], values, equal_var=False)
+                difference = _number(whole[task].mean() - values.mean())
+                lead = f"{difference} ({_between(test.confidence_interval())})"
+        rows.append([f"`{task}`", f"`{member.label}`", _mean_and_seeds(record), interval, lead])
+    header = ["Task", "Agent", "Mean (each seed)", "95% interval", "Lead of `ais_fast`"]
+    return markdown(header, sorted(rows, key=lambda row: row[0]))
 
 
 def side_by_side(study: str, tasks: Sequence[str]) -> str:
