@@ -61,9 +61,10 @@ def draw_learning_curves(tasks: Sequence[Sequence[Group]]) -> Figure:
 
 def _draw_final_scores(axes: Axes, task: Sequence[Group], everyone: Sequence[Group]) -> list[float]:
     shown = []
-    for group in task:
+    apart = min(0.04, 0.2 / len(task))  # Side by side, so that no run's dots hide another's.
+    for index, group in enumerate(task):
         colour, _ = _look(group, everyone)
-        steps = [group.results.steps] * len(group.seeds)
+        steps = [group.results.steps * (1 + apart * index)] * len(group.seeds)
         axes.plot(steps, group.values, "o", color=colour, markersize=5, markeredgecolor="white")
         shown += group.values.tolist()
         if bounds := group.bounds:
