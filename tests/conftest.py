@@ -24,10 +24,12 @@ def pytest_runtest_setup(item):
 def pytest_configure(config):
     """Make compilation cheap, in subprocesses too: it is most of what the quick tests cost."""
     if config.option.markexpr == "not slow" and not ACCELERATED:
-        flags = "--xla_backend_optimization_level=0"
-        if jax.__version_info__ < (0, 11):  # Later versions have only the slower emitters.
-            flags += " --xla_cpu_use_fusion_emitters=false"
-        os.environ.setdefault("XLA_FLAGS", flags)
+        flags = (
+            "--xla_backend_optimization_level=0",
+            "--xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters",
+            "--xla_cpu_parallel_codegen_split_count=1",  # The other workers fill the cores.
+        )
+        os.environ.setdefault("XLA_FLAGS", " ".join(flags))
     if hasattr(config, "cache"):  # Shared by the workers, and apart from the user's own.
         os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(config.cache.mkdir("jax")))
         os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.1"
