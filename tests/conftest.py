@@ -25,16 +25,26 @@ def pytest_configure(config):
     """Make compilation cheap, in subprocesses too: it is most of what the quick tests cost."""
     if config.option.markexpr == "not slow" and not ACCELERATED:
         flags = (
-            "--xla_backend_optimization_level=0",
             "--xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters",
             "--xla_cpu_parallel_codegen_split_count=1",  # The other workers fill the cores.
         )
         os.environ.setdefault("XLA_FLAGS", " ".join(flags))
+        os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
+        jax.config.update("jax_disable_most_optimizations", True)
     if hasattr(config, "cache"):  # Shared by the workers, and apart from the user's own.
         os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(config.cache.mkdir("jax")))
         os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.1"
         jax.config.update("jax_compilation_cache_dir", os.environ["JAX_COMPILATION_CACHE_DIR"])
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+
+
+@pytest.fixture
+def optimised():
+    """For the few tests that cost more to run than to compile."""
+    before = jax.config.read("jax_disable_most_optimizations")
+    jax.config.update("jax_disable_most_optimizations", False)
+    yield
+    jax.config.update("jax_disable_most_optimizations", before)
 
 
 @pytest.fixture(scope="session")

@@ -11,6 +11,7 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "BUILD_NOTES.md", *sorted((ROOT / "docs").glob("*.md"))]
+LONG_PAGES = ("tutorial.md", "extending.md")  # Each trains for a minute or more.
 BLOCK = re.compile(r"(?:<!-- file: (\S+) -->\n)?^```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
@@ -20,7 +21,11 @@ def blocks(page):
 
 @pytest.mark.parametrize(
     "page",
-    [page for page in PAGES if any(kind == "python" for _, kind, _ in blocks(page))],
+    [
+        pytest.param(page, marks=[pytest.mark.slow] if page.name in LONG_PAGES else [])
+        for page in PAGES
+        if any(kind == "python" for _, kind, _ in blocks(page))
+    ],
     ids=lambda page: page.name,
 )
 def test_the_examples_run(page, tmp_path, monkeypatch):

@@ -15,6 +15,8 @@ from metaopt.cli.main import execute
 from metaopt.envs.finite.tabular import Tabular, toy_mdp
 from metaopt.types import Policy
 
+pytestmark = pytest.mark.usefixtures("optimised")
+
 MDP, KEY = toy_mdp(), jax.random.key(0)
 TABLE = np.random.default_rng(0).dirichlet(np.ones(3), (4, 3)).astype(np.float32)
 

@@ -80,6 +80,7 @@ class Ledge:
         return (position, time), TimeStep.make(position, 1.0, falls, time == 20)
 
 
+@pytest.mark.slow
 def test_dreamer_learns_to_stay_alive(fit):
     changes = {"steps": 4000, "network.continuation": True, "learner.action_repeat": 1}
     changes |= {"learner": {"gradient_steps": 120, "batch_length": 8, "horizon": 5, "starts": 32}}

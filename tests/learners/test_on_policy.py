@@ -166,6 +166,7 @@ def test_step_sizes_decay_and_their_timescales_separate():
         assert late[slow] / late[fast] < 0.5 * early[slow] / early[fast] < 0.5
 
 
+@pytest.mark.slow
 def test_ais_learns_a_bandit_with_discrete_actions(fit):
     learner = metaopt.make_learner("bandit_bernoulli_uniform/ais", {"steps": 1.5e5})
     state, _ = jax.jit(lambda: fit(learner, KEY))()

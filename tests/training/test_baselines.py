@@ -24,10 +24,8 @@ TINY = {
 }
 
 
-@pytest.mark.parametrize(
-    "recipe",
-    ["dreamer", *(pytest.param(r, marks=pytest.mark.slow) for r in TINY if r != "dreamer")],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("recipe", TINY)
 def test_swept_and_sharded_seeds_resume_exactly_and_load(tmp_path, recipe):
     changes = {"steps": 64, "seeds": 2, "shards": 2, "env.horizon": 11, "learner.num_envs": 2}
     changes |= {"learner.unroll_length": 8} | TINY[recipe]

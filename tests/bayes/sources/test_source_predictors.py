@@ -1,6 +1,5 @@
 """Samplers and predictors against each source's definition, written out slowly in float64."""
 
-import functools
 import itertools
 import json
 
@@ -21,8 +20,6 @@ from metaopt.types import Percept
 
 KEY = jax.random.key(0)
 SLOW = pytest.mark.slow
-# Long episodes cost more to run than to compile, unlike the rest of the quick tests.
-OPTIMISED = {"xla_backend_optimization_level": 3}
 TABLES = dict(
     transitions=np.array([[0.7, 0.3, 0.0], [0.0, 0.6, 0.4], [0.5, 0.0, 0.5]]),
     emissions=np.array([[0.9, 0.1, 0.0], [0.0, 0.5, 0.5], [0.3, 0.0, 0.7]]),
@@ -153,12 +150,13 @@ def test_step_and_the_episode_sampler_follow_the_definition(name):
 
 
 @pytest.mark.parametrize("name", SOURCES)
+@pytest.mark.usefixtures("optimised")
 def test_the_predictor_is_exact_over_1024_steps_in_float32(name):
     make, log_probability = SOURCES[name]
     env = make(1024)
     policy = optimum_of(env).policy
 
-    @functools.partial(jax.jit, compiler_options=OPTIMISED)
+    @jax.jit
     def episode(policy):
         symbols = env.sample_observations(jax.random.key(3))
         memories, decisions = replayed(policy, symbols)

@@ -34,6 +34,7 @@ def test_brax_has_true_resets_and_time_limits(play):
     assert transitions.timestep.terminated.any()
 
 
+@pytest.mark.slow
 def test_playground_has_true_resets_and_time_limits(play):
     pytest.importorskip("mujoco_playground")
     env = make_env("playground:PendulumSwingup", episode_length=4)

@@ -10,6 +10,7 @@ from metaopt.types import Box, Discrete
 gymnax = pytest.importorskip("gymnax")
 
 
+@pytest.mark.usefixtures("optimised")
 def test_cartpole_shows_its_true_last_observation_and_resets_afresh(play):
     env = make_env("gymnax:CartPole-v1", horizon=20)
     assert (env.spec.observation, env.spec.action, env.spec.horizon) == (Box((4,)), Discrete(2), 20)

@@ -20,7 +20,7 @@ QUICK_COMPILATION = {"xla_backend_optimization_level": 0, "xla_llvm_disable_expe
 
 
 # These take half a minute each to compile. So does Ant, which needs our own collision code.
-SLOW = ("hopper", "walker2d", "humanoid")
+SLOW = ("hopper", "walker2d", "humanoid", "swimmer")
 
 
 @pytest.mark.parametrize(
