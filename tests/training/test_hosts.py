@@ -48,8 +48,7 @@ def ends(pair):
     return [process.returncode for process in pair], errors
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("victim", [0, 1])
+@pytest.mark.parametrize("victim", [1, pytest.param(0, marks=pytest.mark.slow)])
 def test_a_killed_process_ends_the_other_and_the_run_resumes(start_pair, victim):
     pair = start_pair(*LONG)
     wait_for_training(pair)
