@@ -44,6 +44,7 @@ TABLES: dict[str, Callable[[], str]] = {
     "speed_cpu": lambda: speed.peers_table(_timings("cpu")),
     "speed_gymnasium": lambda: speed.peers_table(_timings("cpu_gymnasium")),
     "speed_recurrent": lambda: speed.peers_table(_timings("cpu_recurrent")),
+    "speed_recurrent_more": lambda: speed.peers_table(_timings("cpu_recurrent_more")),
     "speed_gpu": lambda: speed.peers_table(_timings("gpu")),
     "commands": lambda: speed.commands_table(_timings("commands")),
 }
