@@ -9,6 +9,7 @@ import jax.numpy as jnp
 
 from metaopt.agents.inputs import Moments, as_vector, size_of
 from metaopt.checks import UsageError
+from metaopt.networks.change import TrunkWithChange
 from metaopt.networks.config import NetworkConfig
 from metaopt.networks.heads import DecisionHead, action_units, head_mlp
 from metaopt.networks.trunk import Trunk, make_trunk
@@ -25,7 +26,7 @@ class NetworkAgent:
     spec: Spec
     config: NetworkConfig
     has_critic: bool = True
-    _trunk: Trunk = dataclasses.field(init=False, repr=False, compare=False)
+    _trunk: Trunk | TrunkWithChange = dataclasses.field(init=False, repr=False, compare=False)
 
     critic_parts: ClassVar[tuple[str, ...]] = ("critic",)  # The parameters behind `value` alone.
 
@@ -49,8 +50,10 @@ class NetworkAgent:
         continuous = isinstance(self.spec.observation, Box) and size_of(self.spec.observation) > 0
         return self.config.normalise_observations and continuous
 
-    def _make_trunk(self) -> Trunk:
-        return make_trunk(self.config, self._input_size, self.spec.horizon)
+    def _make_trunk(self) -> Trunk | TrunkWithChange:
+        changes = size_of(self.spec.observation) if self.config.sees_change else 0
+        trunk = make_trunk(self.config, self._input_size + changes, self.spec.horizon)
+        return TrunkWithChange(trunk, changes) if changes else trunk
 
     def init(self, key: Key) -> Params:
         trunk_key, actor_key, critic_key = jax.random.split(key, 3)

@@ -31,6 +31,9 @@ class NetworkConfig:
             network's present input beside the memory, which then need not repeat it.
         critic_memory: Give the critic an encoder, memory and decoder of its own, which the
             value loss alone trains.
+        sees_change: Whether the observation's change since the last step is an input too, as
+            arcsinh(10 · change) / 2, which suits standardised observations. It stands in for
+            hidden velocities.
     """
 
     memory: str = "lstm"
@@ -50,6 +53,7 @@ class NetworkConfig:
     scale_actions: bool = False
     heads_see_input: bool = False
     critic_memory: bool = False
+    sees_change: bool = False
 
     def __post_init__(self) -> None:
         checks.positive(initial_std=self.initial_std)

@@ -58,6 +58,8 @@ def _network(network: dict[str, Any], experiment: Experiment, spec: Spec) -> _Id
         yield "initial_std scale_actions", "it applies only to continuous actions"
     if _shows_nothing(spec) or not isinstance(spec.observation, types.Box):
         yield "normalise_observations", "it applies only to continuous observations"
+    if _shows_nothing(spec):
+        yield "sees_change", "this task has no observation"
     if spec.forecast:
         yield "sees_action sees_reward", "a prediction task has no actions or rewards"
     if experiment.kind in ("supervised", "policy_gradient"):

@@ -36,17 +36,19 @@ def assert_close(found, wanted):
 
 
 @pytest.mark.parametrize(
-    ("memory", "symbols", "batch"),
+    ("memory", "symbols", "batch", "change"),
     [
-        *((memory, False, 3) for memory in (*MEMORIES, "flax.linen:MGUCell")),
-        ("lstm", False, 9),
-        ("gru", False, 9),
-        ("lstm", True, 9),
-        ("window", True, 3),
+        *((memory, False, 3, False) for memory in (*MEMORIES, "flax.linen:MGUCell")),
+        ("lstm", False, 9, False),
+        ("gru", False, 9, False),
+        ("lstm", True, 9, False),
+        ("window", True, 3, False),
+        ("gru", False, 3, True),
+        ("none", True, 3, True),
     ],
 )
-def test_the_whole_sequence_path_equals_stepping(memory, symbols, batch):
-    sees = {"sees_action": not symbols, "sees_reward": not symbols}
+def test_the_whole_sequence_path_equals_stepping(memory, symbols, batch, change):
+    sees = {"sees_action": not symbols, "sees_reward": not symbols, "sees_change": change}
     spec = metaopt.make_env("bernoulli_uniform").spec if symbols else SPEC
     agent = NetworkAgent(spec, NetworkConfig(memory=memory, width=8, window=4, **sees))
     params = random_like(jax.eval_shape(agent.init, KEY))
@@ -81,6 +83,18 @@ def test_the_whole_sequence_path_equals_stepping(memory, symbols, batch):
     )
     assert np.std(wanted[0]) > 0.01
     assert_close(found, wanted)
+
+
+def test_the_change_is_of_the_observation_alone_and_never_spans_two_episodes():
+    bare = {"memory": "none", "encoder_layers": 0, "decoder_layers": 0}
+    agent = NetworkAgent(SPEC, NetworkConfig(sees_change=True, sees_reward=True, **bare))
+    inputs = percepts(np.arange(6)[:, None] % 4 == 0)
+    memory = jax.vmap(agent.initial_memory, axis_size=1)()
+    _, features = agent.unroll(agent.init(KEY), memory, inputs)
+    seen, rewards = inputs.observation[:, 0], inputs.reward[:, 0]
+    for t in range(6):
+        change = np.zeros(3) if t in (0, 4) else np.arcsinh(10 * (seen[t] - seen[t - 1])) / 2
+        assert_close(features[t, 0], np.concatenate([seen[t], [rewards[t]], change]))
 
 
 def joined(kernels):
