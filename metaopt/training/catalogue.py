@@ -2,7 +2,8 @@
 
 A file in experiments/recipes/ holds settings, with `recipe` (the name), `tasks`, an optional
 `base` (another recipe file) and, under `[for.TASK]`, what differs on one task. With
-`any_task = true` it also serves tasks that it does not list.
+`any_task = true` it also serves tasks that it does not list. `[without_velocities]` holds what
+differs where `env.hide_velocities` is set.
 """
 
 import dataclasses
@@ -84,7 +85,8 @@ def load_experiment(source: ExperimentLike, changes: Mapping[str, Any] | None = 
         base, chosen = _read(os.fspath(source), Path.cwd(), ())
     changes = anchored(changes or {}, Path.cwd())
     chosen = chosen.union(changes)
-    given = _without_foreign_settings(settings.merged(base, changes), chosen)
+    given = _for_hidden_velocities(settings.merged(base, changes), chosen)
+    given = _without_foreign_settings(given, chosen)
     return Experiment.from_settings(named_after_task(given), chosen)
 
 
@@ -168,6 +170,15 @@ def named_after_task(given: Settings) -> Settings:
         return given
     label = Path(task).name if plugins.file_of(task) else task.removeprefix(OBJECT_TASK)
     return given | {"name": f"{label}/{name.rpartition('/')[2]}"}
+
+
+def _for_hidden_velocities(given: Settings, chosen: frozenset[str]) -> Settings:
+    """Apply a recipe's `without_velocities` if the task hides them. The user's settings win."""
+    extra = settings.flattened(settings.section(given, "without_velocities"))
+    given = {name: value for name, value in given.items() if name != "without_velocities"}
+    if not settings.section(given, "env").get("hide_velocities"):
+        return given
+    return settings.merged(given, {path: v for path, v in extra.items() if path not in chosen})
 
 
 def _without_foreign_settings(given: Settings, chosen: frozenset[str]) -> Settings:

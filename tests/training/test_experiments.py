@@ -174,6 +174,23 @@ def test_configs_are_frozen():
         load_experiment("pendulum/ppo").learner.clip = 1.0
 
 
+@pytest.mark.parametrize(
+    ("source", "changes", "sees_change"),
+    [
+        ("walker2d/ais_fast", {}, False),
+        ("walker2d/ais_fast", {"env.hide_velocities": False}, False),
+        ("walker2d/ais_fast", {"env.hide_velocities": True}, True),
+        ("ais_fast", {"task": "pendulum", "env": {"hide_velocities": True}}, True),
+        ("walker2d/ais_fast", {"env.hide_velocities": True, "network.sees_change": False}, False),
+        ("walker2d/ais", {"env.hide_velocities": True}, False),
+    ],
+)
+def test_ais_fast_sees_the_change_where_velocities_are_hidden(source, changes, sees_change):
+    config = load_experiment(source, changes)
+    assert config.network.sees_change is sees_change
+    assert load_experiment(config) == config
+
+
 def test_the_fast_control_agents_share_their_ppo_settings():
     """So that what sets them apart, in both studies, is the memory and what trains it."""
     by_task = {}
@@ -182,5 +199,6 @@ def test_the_fast_control_agents_share_their_ppo_settings():
         network = config.network
         shared = dataclasses.replace(config.learner, chunk_length=1), config.steps
         shared += network.head_width, network.activation, network.initial_std
+        assert network.sees_change == config.env.get("hide_velocities", False), member.folder
         assert by_task.setdefault(config.task, shared) == shared, member.folder
     assert len(by_task) == 7
