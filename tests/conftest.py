@@ -1,7 +1,9 @@
 import importlib.util
 import os
+import re
 import subprocess
 import sys
+import types
 from pathlib import Path
 
 import jax
@@ -78,3 +80,23 @@ def launch():
     for process in started:
         process.kill()
         process.wait()
+
+
+@pytest.fixture
+def run_examples(tmp_path, monkeypatch):
+    """Run a page's Python blocks in order. A block under a `file` comment is saved as that file."""
+    monkeypatch.chdir(tmp_path)
+    module = types.ModuleType("example")
+    monkeypatch.setitem(sys.modules, "example", module)
+    block = re.compile(r"(?:<!-- file: (\S+) -->\n)?^```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+
+    def run(text, page):
+        for name, kind, code in block.findall(text):
+            if name:
+                Path(name).write_text(code, encoding="utf-8")
+            elif kind == "python":
+                if "gymnax" in code:
+                    pytest.importorskip("gymnax")
+                exec(compile(code, page, "exec"), vars(module))
+
+    return run

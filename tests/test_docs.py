@@ -2,8 +2,6 @@
 
 import collections
 import re
-import sys
-import types
 import urllib.parse
 from pathlib import Path
 
@@ -12,11 +10,7 @@ import pytest
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "BUILD_NOTES.md", *sorted((ROOT / "docs").glob("*.md"))]
 LONG_PAGES = ("tutorial.md", "extending.md")  # Each trains for a minute or more.
-BLOCK = re.compile(r"(?:<!-- file: (\S+) -->\n)?^```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
-
-
-def blocks(page):
-    return BLOCK.findall(page.read_text(encoding="utf-8"))
+BLOCK = re.compile(r"^```.*?^```", re.MULTILINE | re.DOTALL)
 
 
 @pytest.mark.parametrize(
@@ -24,22 +18,12 @@ def blocks(page):
     [
         pytest.param(page, marks=[pytest.mark.slow] if page.name in LONG_PAGES else [])
         for page in PAGES
-        if any(kind == "python" for _, kind, _ in blocks(page))
+        if "```python" in page.read_text(encoding="utf-8")
     ],
     ids=lambda page: page.name,
 )
-def test_the_examples_run(page, tmp_path, monkeypatch):
-    """A block under a `file` comment is written to that file. A page's others run in order."""
-    monkeypatch.chdir(tmp_path)
-    module = types.ModuleType("example")
-    monkeypatch.setitem(sys.modules, "example", module)
-    for name, kind, text in blocks(page):
-        if name:
-            Path(name).write_text(text, encoding="utf-8")
-        elif kind == "python":
-            if "gymnax" in text:
-                pytest.importorskip("gymnax")
-            exec(compile(text, page.name, "exec"), vars(module))
+def test_the_examples_run(page, run_examples):
+    run_examples(page.read_text(encoding="utf-8"), page.name)
 
 
 def prose(page):

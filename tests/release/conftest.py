@@ -1,7 +1,6 @@
 import json
-import runpy
 import shlex
-import types
+import shutil
 from pathlib import Path
 
 import pytest
@@ -9,16 +8,11 @@ import pytest
 from metaopt.cli.main import execute
 
 
-@pytest.fixture(scope="session")
-def client():
-    return types.SimpleNamespace(**runpy.run_path(Path(__file__).with_name("client.py")))
-
-
-@pytest.fixture(autouse=True)
-def furnished(client, tmp_path, monkeypatch):
-    """Each test works on its own copy of the release's folders."""
-    client.furnish(tmp_path)
+@pytest.fixture
+def unpack(tmp_path, monkeypatch):
+    """Work in a fresh copy of one of the archives."""
     monkeypatch.chdir(tmp_path)
+    return lambda name: shutil.unpack_archive(Path(__file__).with_name(f"{name}.zip"))
 
 
 @pytest.fixture

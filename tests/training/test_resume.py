@@ -197,13 +197,13 @@ def test_lost_rows_that_no_checkpoint_holds_are_reported(unbroken, tmp_path, cap
 def test_a_run_of_format_1_that_orbax_could_not_index_resumes_as_format_2(tmp_path):
     """Under a path with `[`, Orbax saved the arrays, but neither `d` nor the manifest above."""
     release = Path(__file__).parents[1] / "release"
-    shutil.unpack_archive(release / "folders.zip", tmp_path)
+    shutil.unpack_archive(release / "format_1.zip", tmp_path)
     workdir = (tmp_path / "interrupted" / "supervised").rename(tmp_path / "lr[0.01]")
     for state in workdir.glob("checkpoints/*/state"):
         shutil.rmtree(state / "d")
         (state / "manifest.ocdbt").unlink()
     stopped_at, seen = Run(workdir).steps, []
-    run = metaopt.train(release / "inputs" / "supervised.toml", workdir, callback=seen.append)
+    run = metaopt.train(tmp_path / "supervised.toml", workdir, callback=seen.append)
     assert seen[0]["step"] > stopped_at > 0 and not list(workdir.glob("checkpoints/*.damaged"))
     assert run.finished and Run(workdir).manifest["format"] == 2
     for name, wanted in Run(tmp_path / "finished" / "supervised").named_params().items():
