@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from benchmarks.tables import markdown
-from metaopt.analysis.statistics import interquartile_mean
+from metaopt.analysis.statistics import Estimate, interquartile_mean
 from metaopt.reports.groups import Group, by_task
 from results.records import groups
 
@@ -16,13 +16,12 @@ def _number(value: float) -> str:
     return np.format_float_positional(value, 2, fractional=False, trim="-").replace("-", "−")
 
 
-def _interval(values: Sequence[float], stderrs: Sequence[float] = ()) -> str:
-    centre, low, high, _ = interquartile_mean(values, stderrs)
-    return f"**{_number(centre)}** ({_number(low)} to {_number(high)})"
+def _shown(estimate: Estimate) -> str:
+    return f"**{_number(estimate.iqm)}** ({_number(estimate.low)} to {_number(estimate.high)})"
 
 
-def _gap(group: Group) -> str:
-    return _interval(group.values.tolist(), [seed.stderr or 0.0 for seed in group.seeds])
+def _interval(values: Sequence[float]) -> str:
+    return _shown(interquartile_mean(values))
 
 
 def _probe(group: Group, stage: str) -> list[float]:
@@ -34,8 +33,8 @@ def gaps() -> str:
     rows = [
         [
             f"`{ais.task}`",
-            _gap(ais),
-            _gap(ppo),
+            _shown(ais.estimate),
+            _shown(ppo.estimate),
             *(_number(ais.results.references[name].value) for name in references),
         ]
         for ais, ppo in by_task(groups(_STUDY))

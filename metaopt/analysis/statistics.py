@@ -5,9 +5,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-_RESAMPLES = 2000
-_NORMAL_QUANTILE = 1.96
-
 
 class Mean(NamedTuple):
     mean: float
@@ -54,23 +51,52 @@ def spread(values: Any) -> Spread:
     return Spread(float(np.median(present)), float(present.mean()), low, high, present.size)
 
 
-def interquartile_mean(values: Any, stderrs: Any = ()) -> Estimate:
+def margin(stderr: float, freedom: float) -> float:
+    """Half the width of Student's 95% interval."""
+    from scipy import special
+
+    return float(special.stdtrit(freedom, 0.975) * stderr)
+
+
+def interquartile_mean(values: Any, stderrs: Any = (), episodes: int | None = None) -> Estimate:
     """The mean of the middle half of the seeds' values. A single value has no interval.
 
-    The interval is a percentile bootstrap over seeds. That cannot see the error of the episodes
-    on which all seeds were scored, so it is widened by their `stderrs`, taken as wholly shared.
+    The interval is Student's, from the winsorised values. That cannot see the error of the
+    `episodes` on which all seeds were scored, so it is widened by their `stderrs`, taken as wholly
+    shared.
     """
-    from scipy import stats
-
-    present = _present(values)
-    if present.size < 2:
-        return Estimate(float(present[0]) if present.size else np.nan, np.nan, np.nan, present.size)
-    resamples = np.random.default_rng(0).choice(present, (_RESAMPLES, present.size))
-    centre = float(stats.trim_mean(present, 0.25))
-    with np.errstate(invalid="ignore"):
-        low, high = np.quantile(stats.trim_mean(resamples, 0.25, axis=1), (0.025, 0.975)).tolist()
+    ordered = np.sort(_present(values))
+    if ordered.size < 2:
+        return Estimate(float(ordered[0]) if ordered.size else np.nan, np.nan, np.nan, ordered.size)
+    cut = ordered.size // 4
+    middle = ordered[cut : ordered.size - cut]
+    with np.errstate(invalid="ignore"):  # Between two infinities.
+        centre = float(middle.mean())
+        squares = ordered.clip(middle[0], middle[-1]).var() * ordered.size
+    # Yuen (1974) divides by h (h − 1) for h kept values, which covers only 93% at 8 seeds.
+    freedom = middle.size - 1
+    half = margin(math.sqrt(squares / freedom / (freedom if cut else middle.size)), freedom)
     if (errors := _present(stderrs)).size:
-        shared = _NORMAL_QUANTILE * float(stats.trim_mean(errors, 0.25))
-        low = centre - math.hypot(centre - low, shared)
-        high = centre + math.hypot(high - centre, shared)
-    return Estimate(centre, low, high, present.size)
+        half = math.hypot(half, margin(np.median(errors), episodes - 1 if episodes else math.inf))
+    return Estimate(centre, centre - half, centre + half, ordered.size)
+
+
+def clustered_stderr(values: Any, clusters: Any) -> float:
+    """The standard error of the mean of values that are alike within each of their `clusters`."""
+    values, places = np.asarray(values, float), np.unique(clusters, return_inverse=True)[1]
+    sums = np.bincount(places, values - values.mean())
+    if sums.size < 2:
+        return math.nan
+    return math.sqrt((sums**2).sum() * sums.size / (sums.size - 1)) / values.size
+
+
+def clustered_margin(values: Any, clusters: Any) -> float:
+    """Half the width of that mean's 95% interval."""
+    values, places = np.asarray(values, float), np.unique(clusters, return_inverse=True)[1]
+    sizes = np.bincount(places)
+    if sizes.size < 2:
+        return math.nan
+    # A large cluster pulls the mean to itself, and so hides its own error from the usual formula.
+    means = np.bincount(places, values) / sizes
+    between = means.std(ddof=1) * np.linalg.norm(sizes / values.size)
+    return margin(max(between, clustered_stderr(values, places)), sizes.size - 1)

@@ -38,13 +38,15 @@ def run(args: flags.FlagValues) -> Output:
     if not isinstance(results, Findings):
         return joint_output(results)
     parts = [as_text(results)] if results["seeds"] else []
-    if results["final"]:
-        before, after = (settings.flattened(results[stage]) for stage in STAGES)
-        rows = [[label, before[name], after[name]] for name, label in COMPARISONS.items()]
-        parts.append(table(["median over seeds", "untrained", "trained"], rows))
-    if probe := results.probe:
-        header = ["median over seeds", "untrained", "trained", "shuffled"]
-        parts.append(table(header, [["belief probe, 1 - R²", *probe]]))
+    for part in results.by_swept_value():
+        title = f"median over seeds {part.swept_label}".rstrip()
+        if part["final"]:
+            before, after = (settings.flattened(part[stage]) for stage in STAGES)
+            rows = [[label, before[name], after[name]] for name, label in COMPARISONS.items()]
+            parts.append(table([title, "untrained", "trained"], rows))
+        if probe := part.probe:
+            header = [title, "untrained", "trained", "shuffled"]
+            parts.append(table(header, [["belief probe, 1 - R²", *probe]]))
     parts += [*results["left_out"], f"Report: {results['report']}"]
     return Output(dict(results), "\n\n".join(parts))
 

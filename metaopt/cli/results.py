@@ -15,11 +15,7 @@ def as_text(result: "Evaluation") -> str:
     measure, seeds = result.measure, result.seeds
     assert measure is not None
     rows = [_row(f"seed {entry.seed}", entry, _seed_notes(entry)) for entry in seeds]
-    scored = [entry.value for entry in seeds if not entry.nan]
-    if len(scored) > 1:
-        of = f"of {len(scored)} seeds" if len(scored) < len(seeds) else ""
-        rows.append(["median", statistics.median(scored), "", of])
-        rows.append(["mean", sum(scored) / len(scored), "", of])
+    rows += [row for part in result.by_swept_value() for row in _summaries(part)]
     rows += [_row(name, entry, []) for name, entry in result.references.items()]
     unfinished = f" of {result.total_steps:,}" if result.steps < result.total_steps else ""
     title = (
@@ -32,6 +28,16 @@ def as_text(result: "Evaluation") -> str:
     return "\n\n".join([title, body, "\n".join(filter(None, notes))])
 
 
+def _summaries(part: "Evaluation") -> list[list[Any]]:
+    scored = [entry.value for entry in part.seeds if not entry.nan]
+    if len(scored) < 2:
+        return []
+    of = f"of {len(scored)} seeds" if len(scored) < len(part.seeds) else ""
+    note = ", ".join(filter(None, [part.swept_label, of]))
+    median, mean = statistics.median(scored), sum(scored) / len(scored)
+    return [["median", median, "", note], ["mean", mean, "", note]]
+
+
 def _seed_notes(entry: "SeedEntry") -> list[str]:
     notes = [f"{path}={value:g}" for path, value in entry.swept.items()]
     notes += ["turned NaN"] if entry.nan else []
@@ -41,6 +47,8 @@ def _seed_notes(entry: "SeedEntry") -> list[str]:
 def _row(label: str, entry: "Entry", notes: list[str]) -> list[Any]:
     if entry.lower is not None:
         notes = [f"from {entry.lower:.6f} to {entry.upper:.6f}", *notes]
+    if diverged := entry.others.get("diverged"):
+        notes = [*notes, f"{diverged:.0f} diverged"]
     if "training_gap" in entry.others:
         notes = [*notes, f"{entry.others['training_gap']:.6f} from training_optimal"]
     return [label, entry.value, entry.stderr, ", ".join(notes)]

@@ -5,7 +5,7 @@ import functools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
@@ -92,6 +92,8 @@ class Entry:
         """From numbers that are named as in the JSON, where NaN is null."""
         others = {name: _number(value) for name, value in numbers.items()}
         own = {name: others.pop(f"{measure}_{name}", None) for name in ("stderr", "lower", "upper")}
+        if own["upper"] is not None and numbers[f"{measure}_upper"] is None:
+            own["upper"] = math.inf
         return cls(value=others.pop(measure), **own, others=others, **fields)  # type: ignore[arg-type]
 
     def numbers(self, measure: str) -> Json:
@@ -175,6 +177,26 @@ class Evaluation(ReadsAsJson):
     def title(self) -> str:
         return f"{self.experiment} on {self.changed_task}" if self.changed_task else self.experiment
 
+    def by_swept_value(self) -> list[Self]:
+        """One result for each setting of the run's sweep. Only such seeds may be summarised."""
+        alike: dict[tuple, list[SeedEntry]] = {}
+        for entry in self.seeds:
+            alike.setdefault(tuple(entry.swept.items()), []).append(entry)
+        return [dataclasses.replace(self, seeds=seeds) for seeds in alike.values()]
+
+    @property
+    def is_sweep(self) -> bool:
+        return any(entry.swept != self.seeds[0].swept for entry in self.seeds)
+
+    @property
+    def swept(self) -> Mapping[str, float]:
+        """The swept values, if all seeds share them."""
+        return self.seeds[0].swept if self.seeds and not self.is_sweep else {}
+
+    @property
+    def swept_label(self) -> str:
+        return ", ".join(f"{path}={value:g}" for path, value in self.swept.items())
+
     def curve_measure(self, rows: Sequence[Mapping[str, Any]]) -> Measure | None:
         """What a learning curve from these metric rows shows, under the key `metric`.
 
@@ -219,9 +241,13 @@ class Evaluation(ReadsAsJson):
         text = f"{type(self).__name__}({self.title} at step {self.steps:,}"
         if self.measure is None:
             return f"{text})"
+        summaries = "; ".join(part._summary() for part in self.by_swept_value())
+        return f"{text}: {self.measure.label} {summaries})"
+
+    def _summary(self) -> str:
         found = statistics.spread([entry.value for entry in self.seeds])
         seeds = f"median of {found.count} seeds" if found.count != 1 else "one seed"
-        return f"{text}: {self.measure.label} {found.median:.4g}, {seeds})"
+        return f"{found.median:.4g}, {seeds}" + (f" with {self.swept_label}" if self.swept else "")
 
 
 class CheckpointMap(NamedTuple):
@@ -233,11 +259,26 @@ class CheckpointMap(NamedTuple):
 
 
 class Convergence(NamedTuple):
-    """`dissimilarity` [checkpoint, time] is a median over seeds, at the checkpoints' `steps`."""
+    """`dissimilarity` [checkpoint, time] is a median over seeds, at the checkpoints' `steps`.
+
+    For a sweep it is None, and `by_seed` has each seed's own.
+    """
 
     steps: list[int]
-    dissimilarity: np.ndarray
+    dissimilarity: np.ndarray | None
     map: CheckpointMap | None
+    by_seed: Mapping[int, np.ndarray] | None = None
+
+    def of(self, seeds: Sequence[SeedEntry]) -> "Convergence | None":
+        """That of some seeds of a sweep, if any of them was followed."""
+        if self.by_seed is None:
+            return self
+        own = [self.by_seed[entry.seed] for entry in seeds if entry.seed in self.by_seed]
+        return Convergence(self.steps, np.median(own, axis=0), None) if own else None
+
+    def to_json(self) -> Json:
+        plane = self.map and self.map._asdict()
+        return {"steps": self.steps, "dissimilarity": self.dissimilarity, "map": plane}
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -271,27 +312,41 @@ class Findings(Evaluation):
 
     @property
     def probe(self) -> ProbeErrors | None:
-        """The medians over seeds."""
+        """The medians over seeds. A sweep has them in `by_swept_value()`."""
         probed = [entry.probe for entry in self.seeds if entry.probe]
         medians = (statistics.spread(errors).median for errors in zip(*probed, strict=True))
-        return ProbeErrors(*medians) if probed else None
+        return ProbeErrors(*medians) if probed and not self.is_sweep else None
+
+    def by_swept_value(self) -> list[Self]:
+        whole = self.convergence
+        return [
+            dataclasses.replace(part, convergence=whole and whole.of(part.seeds))
+            for part in super().by_swept_value()
+        ]
 
     def to_json(self) -> Json:
-        data: Json = {"format": FORMAT_VERSION} | super().to_json() | dict.fromkeys(STAGES)
-        data |= {"probe": self.probe and self.probe._asdict(), "left_out": list(self.left_out)}
+        data: Json = {"format": FORMAT_VERSION} | super().to_json() | self._summaries()
+        data["left_out"] = list(self.left_out)
         if self.compared_with:
             data |= {name: getattr(self, name) for name in ("compared_with", "analysis_episodes")}
-            data["spread"] = {}
-            for stage in STAGES:
+        if self.is_sweep:
+            data["sweep"] = [
+                {**part.swept, "seeds": [entry.seed for entry in part.seeds]} | part._summaries()
+                for part in self.by_swept_value()
+            ]
+        return data | ({"report": str(self.report)} if self.report else {})
+
+    def _summaries(self) -> Json:
+        data: Json = dict.fromkeys(STAGES) | {"probe": self.probe and self.probe._asdict()}
+        if self.compared_with:
+            data["spread"] = dict.fromkeys(STAGES)
+            for stage in () if self.is_sweep else STAGES:
                 each = {name: spread_of(self.seeds, stage, name) for name in COMPARISONS}
                 data[stage] = settings.merged({}, {n: s.median for n, s in each.items()})
                 data["spread"][stage] = settings.merged(
                     {}, {n: s._asdict() for n, s in each.items()}
                 )
-        if self.convergence:
-            plane = self.convergence.map
-            data["convergence"] = self.convergence._asdict() | {"map": plane and plane._asdict()}
-        return data | ({"report": str(self.report)} if self.report else {})
+        return data | ({"convergence": self.convergence.to_json()} if self.convergence else {})
 
     @classmethod
     def from_json(cls, data: Json) -> "Findings":

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from metaopt.files import to_json, write_atomically
-from metaopt.reports import plotting
+from metaopt.reports import outputs, plotting
 
 _METRICS = {
     "tv": ("total variation", "#0072B2", "^-"),
@@ -37,13 +37,23 @@ class _Curve(NamedTuple):
 
 
 def write_certificate(data: dict[str, Any], folder: Path) -> None:
-    """Write `certificate.json` and `certificate.png` from what `certify_run` returned."""
-    folder.mkdir(exist_ok=True)
-    write_atomically(folder / "certificate.json", to_json(data, indent=1))
+    """Write `certificate.json` from `certify_run`, and a plot for each swept value."""
+    alike: dict[str, list[Mapping[str, Any]]] = {}
+    for row in data["checkpoints"]:
+        label = "".join(f", {path}={value:g}" for path, value in row.get("swept", {}).items())
+        alike.setdefault(label, []).append(row)
+    files: dict[str, bytes | str] = {"certificate.json": to_json(data, indent=1)}
     with plotting.style():
-        figure = plot(data)
-        plotting.finish(figure)
-        write_atomically(folder / "certificate.png", plotting.as_file(figure, "png"))
+        for number, (label, rows) in enumerate(alike.items(), 1):
+            figure = plot(data | {"experiment": data["experiment"] + label, "checkpoints": rows})
+            plotting.finish(figure)
+            name = "certificate.png" if number == 1 else f"certificate_{number}.png"
+            files[name] = plotting.as_file(figure, "png")
+    for name in files:
+        outputs.check_replaceable(folder / name)
+    folder.mkdir(exist_ok=True)
+    for name, content in files.items():
+        write_atomically(folder / name, content)
 
 
 def plot(data: dict[str, Any]) -> Figure:

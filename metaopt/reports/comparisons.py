@@ -12,9 +12,8 @@ from metaopt.reports.groups import Group, baselines, by_task, shared_references
 from metaopt.reports.page import Page, show_range
 
 INTERVAL_METHOD = (
-    "The interquartile mean is the mean of the middle half of the seeds. Its 95% interval is a "
-    "bootstrap over seeds, widened by the error of the episodes that all seeds share. With only a "
-    "few seeds it is too narrow."
+    "The interquartile mean is the mean of the middle half of the seeds. Its 95% interval is "
+    "Student's for a trimmed mean, widened by the error of the episodes that all seeds share."
 )
 
 

@@ -7,7 +7,7 @@ from matplotlib import ticker
 from matplotlib.colors import LogNorm, Normalize
 from matplotlib.figure import Figure
 
-from metaopt.measuring.results import CheckpointMap, Convergence
+from metaopt.measuring.results import CheckpointMap, Convergence, Findings
 from metaopt.reports import plotting
 from metaopt.reports.page import Page
 from metaopt.types import Spec
@@ -17,25 +17,14 @@ _LATE_CHECKPOINTS = 5
 _DISTINCT = 1.25
 
 
-def add_section(page: Page, found: Convergence, spec: Spec, reference: str, seeds: int) -> None:
-    if len(found.steps) < 2:
+def add_section(page: Page, results: Findings, spec: Spec, reference: str) -> None:
+    found = results.convergence
+    if found is None or len(found.steps) < 2:
         return
     page.heading("Convergence: how did it get there?")
-    caption = (
-        "The behavioural dissimilarity at each timestep of an episode"
-        f"{', as a median over seeds' if seeds > 1 else ''}. Training runs upwards, on a "
-        f"logarithmic axis, and darker is closer to the {reference} agent."
-    )
-    if np.shape(found.dissimilarity)[1] > spec.horizon:
-        caption += " Right of the dashed line, episodes are longer than any in training."
-    unit = "nats" if spec.forecast else "reward"
-    if not spec.forecast and 0 < spec.discount < 1:
-        weights = spec.discount ** np.arange(np.shape(found.dissimilarity)[1])
-        # Past float32's range, the stored terms are 0 whatever the network does.
-        weights = np.where(weights > 1e-30, weights, np.nan)
-        found = found._replace(dissimilarity=found.dissimilarity / weights)
-        caption += " The discount is taken out, so that late timesteps compare with early ones."
-    page.figure("convergence", draw_heat_map(found, spec.horizon, unit), caption)
+    for number, part in enumerate(results.by_swept_value(), 1):
+        name = f"convergence_{number}" if results.is_sweep else "convergence"
+        _add_heat_map(page, name, part, spec, reference)
     if found.map:
         distance = "Jensen-Shannon distance" if spec.forecast else "difference in cumulative regret"
         page.figure(
@@ -46,6 +35,27 @@ def add_section(page: Page, found: Convergence, spec: Spec, reference: str, seed
             f"star. The plane keeps {found.map.kept:.1%} of the squared distances, and small "
             "distances can look shorter than they are.",
         )
+
+
+def _add_heat_map(page: Page, name: str, part: Findings, spec: Spec, reference: str) -> None:
+    if (found := part.convergence) is None:
+        return
+    values = np.asarray(found.dissimilarity, float)
+    caption = (
+        "The behavioural dissimilarity at each timestep of an episode"
+        f"{f' with {part.swept_label}' if part.swept else ''}"
+        f"{', as a median over seeds' if len(part.seeds) > 1 else ''}. Training runs upwards, on a "
+        f"logarithmic axis, and darker is closer to the {reference} agent."
+    )
+    if values.shape[1] > spec.horizon:
+        caption += " Right of the dashed line, episodes are longer than any in training."
+    unit = "nats" if spec.forecast else "reward"
+    if not spec.forecast and 0 < spec.discount < 1:
+        weights = spec.discount ** np.arange(values.shape[1])
+        # Past float32's range, the stored terms are 0 whatever the network does.
+        found = found._replace(dissimilarity=values / np.where(weights > 1e-30, weights, np.nan))
+        caption += " The discount is taken out, so that late timesteps compare with early ones."
+    page.figure(name, draw_heat_map(found, spec.horizon, unit), caption)
 
 
 def distinct_checkpoints(steps: Sequence[int]) -> list[int]:

@@ -93,7 +93,8 @@ class Group:
 
     @functools.cached_property
     def estimate(self) -> statistics.Estimate:
-        return statistics.interquartile_mean(self.values, [entry.stderr for entry in self.seeds])
+        stderrs = [entry.stderr for entry in self.seeds]
+        return statistics.interquartile_mean(self.values, stderrs, self.results.episodes)
 
     @property
     def counted(self) -> str:
@@ -137,7 +138,8 @@ def median_bounds(seeds: Sequence[SeedEntry]) -> tuple[float, float] | None:
     """Where the median seed's true gap lies, if the optimum is bounded too loosely to ignore."""
     bounded = [(entry.lower, entry.upper) for entry in seeds if entry.lower is not None]
     lower, upper = np.median(np.array(bounded), axis=0).tolist() if bounded else (0, 0)
-    return (lower, upper) if upper - lower > _NEGLIGIBLE_WIDTH * abs(upper) else None
+    is_loose = upper == np.inf or upper - lower > _NEGLIGIBLE_WIDTH * abs(upper)
+    return (lower, upper) if is_loose else None
 
 
 def groups_of(
@@ -164,18 +166,16 @@ def split(
     digests: Mapping[str, str] | None = None,
 ) -> list[Group]:
     """One group for each setting of a run's sweep, and none before it has parameters."""
-    by_setting: dict[tuple, list[SeedEntry]] = {}
-    for entry in results.seeds:
-        by_setting.setdefault(tuple(entry.swept.items()), []).append(entry)
     groups = []
-    for swept, seeds in by_setting.items():
+    for part in results.by_swept_value():
+        seeds = part.seeds
         seed_numbers = {entry.seed for entry in seeds}
         own = [row for row in rows if row["seed"] in seed_numbers]
         groups.append(
             Group(
                 label=label,
                 title=title or label,
-                grid={**grid, **dict(swept)},
+                grid={**grid, **part.swept},
                 experiment=experiment,
                 results=results,
                 seeds=seeds,

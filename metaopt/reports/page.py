@@ -12,7 +12,7 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from metaopt.files import to_json, write_atomically
-from metaopt.reports import plotting
+from metaopt.reports import outputs, plotting
 
 _STYLE = """
 body { font: 16px/1.5 system-ui, sans-serif; color: #1c2128; background: #fff;
@@ -93,8 +93,13 @@ class Page:
         image = f'<img alt="{alt}" width="{width}" src="data:image/png;base64,{data}">'
         self._parts.append(f'<figure id="{name}">{image}{_tag("figcaption", caption)}</figure>')
 
+    def check(self, folder: Path) -> None:
+        """Refuse a folder in which `write` would replace a file of the user's."""
+        outputs.check_report(folder, [f"figures/{name}" for name in self._files])
+
     def write(self, folder: Path, results: Any, rows: Sequence[Mapping[str, Any]]) -> Path:
         """Write `report.html`, `results.json`, `results.csv` and `figures/`."""
+        self.check(folder)
         (folder / "figures").mkdir(parents=True, exist_ok=True)
         for name, content in self._files.items():
             write_atomically(folder / "figures" / name, content)

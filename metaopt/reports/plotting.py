@@ -17,6 +17,8 @@ from matplotlib.collections import PathCollection
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 
+from metaopt.reports import outputs
+
 # Okabe and Ito's colours, which stay apart for colour-blind readers, and three more.
 COLOURS: tuple[str, ...] = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
 COLOURS += ("#000000", "#882255", "#999933", "#332288")
@@ -161,7 +163,7 @@ def _labels_overlap(axis: Axis) -> bool:
 def as_file(figure: Figure, suffix: str) -> bytes:
     """A `png` or `pdf` file that holds no date, so that equal figures have equal bytes."""
     content = io.BytesIO()
-    metadata = {"CreationDate": None} if suffix == "pdf" else None
+    metadata = {"Author": outputs.MARK} | ({"CreationDate": None} if suffix == "pdf" else {})
     figure.savefig(content, format=suffix, dpi=DPI, metadata=metadata)
     return content.getvalue()
 

@@ -29,7 +29,8 @@ def report(
 
     Args:
         workdir: A run, a run's or a study's folder, or a list of runs to compare.
-        output: The folder to write into; by default the one `workdir`.
+        output: The folder to write into; by default the one `workdir`. An earlier report there is
+            replaced, and a file of the same name that metaopt did not write is refused.
         episodes: For the score and the comparisons. By default the score has as many as in
             `evaluate`, and each comparison 500.
         files: A folder to which the runs' own Python or data files have moved, if they are not

@@ -19,6 +19,7 @@ from metaopt.reports import (
     dissimilarities,
     examples,
     grids,
+    outputs,
     plotting,
     states,
 )
@@ -47,6 +48,7 @@ def report_run(
     """
     own_folder = workdir.path if isinstance(workdir, Run) else workdir
     folder = findings.check_request(output or own_folder, episodes)
+    outputs.check_report(folder)
     run = findings.FrozenRun(workdir)
     results = findings.measure_run(run, episodes)
     return dataclasses.replace(results, report=write_page(run, results, folder))
@@ -63,8 +65,7 @@ def write_page(run: Run, results: Findings, folder: Path) -> Path:
             spec, reference = run.env.spec, display_name(results.compared_with)
             episodes = results.analysis_episodes or 0
             _add_behaviour(page, spec, reference, episodes, analysed, pictures)
-            if results.convergence:
-                convergence.add_section(page, results.convergence, spec, reference, len(run.seeds))
+            convergence.add_section(page, results, spec, reference)
             _add_structure(page, spec, reference, episodes, analysed, pictures)
         page.heading("Training")
         curves.add_ais_errors(page, groups)
@@ -99,22 +100,26 @@ def _add_answer(page: Page, results: Findings, groups: Sequence[Group]) -> None:
 
 
 def headline(results: Findings) -> str:
-    measure = results.measure
-    spread = statistics.spread([entry.value for entry in results.seeds])
-    if measure is None or not spread.count:
-        return "No seed has a score: all turned NaN."
-    unit = " nats" if measure.unit == "nats" else ""
-    score = show(spread.median)
-    if bounds := median_bounds(results.seeds):
-        score = f"between {show(bounds[0])} and {show(bounds[1])}"
-    text = f"The {measure.title} is {score}{unit} per episode"
-    text += f", as the median of {spread.count} seeds." if spread.count > 1 else ", with one seed."
+    text = " ".join(_score_sentence(part) for part in results.by_swept_value())
     others = [
         f"{display_name(name)} {show(entry.value)}"
         for name, entry in _best_first(results)
         if name != "optimal"
     ]
     return f"{text} Reference agents: {', '.join(others)}." if others else text
+
+
+def _score_sentence(part: Findings) -> str:
+    measure, among = part.measure, f" with {part.swept_label}" if part.swept else ""
+    spread = statistics.spread([entry.value for entry in part.seeds])
+    if measure is None or not spread.count:
+        return f"No seed{among} has a score: all turned NaN."
+    unit = " nats" if measure.unit == "nats" else ""
+    score = show(spread.median)
+    if bounds := median_bounds(part.seeds):
+        score = f"between {show(bounds[0])} and {show(bounds[1])}"
+    seeds = f"as the median of {spread.count} seeds" if spread.count > 1 else "with one seed"
+    return f"The {measure.title}{among} is {score}{unit} per episode, {seeds}."
 
 
 def _best_first(results: Findings) -> list[tuple[str, Entry]]:

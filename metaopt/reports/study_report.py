@@ -12,7 +12,7 @@ from metaopt.measuring import findings
 from metaopt.measuring.comparisons import Comparison, GroupScore, MeasuredRun, measure_member
 from metaopt.measuring.findings import FrozenRun
 from metaopt.measuring.results import Findings
-from metaopt.reports import beliefs, comparisons, curves, dissimilarities, grids, plotting
+from metaopt.reports import beliefs, comparisons, curves, dissimilarities, grids, outputs, plotting
 from metaopt.reports.groups import Group, by_task, csv_rows, groups_of, recipe_of
 from metaopt.reports.page import Page, results_text
 from metaopt.training import runs
@@ -29,6 +29,7 @@ def compare_runs(
 ) -> Comparison:
     """Write into `output` a report that compares some run folders, and return its numbers."""
     folder = findings.check_request(output, episodes)
+    outputs.check_report(folder)
     opened = [FrozenRun(workdir) for workdir in workdirs]
     paths = [run.path.resolve() for run in opened]
     if len(set(paths)) < len(paths):
@@ -66,6 +67,7 @@ def report_study(
         keep_if_current: Write nothing if the folder's report already shows these numbers.
     """
     folder = findings.check_request(output or workdir, episodes)
+    outputs.check_report(folder)
     study, measured, groups = read_study(workdir), [], []
     for member in study.members:
         path = local_path(workdir) / member.folder
@@ -103,7 +105,7 @@ def _scores(groups: Sequence[Group]) -> list[GroupScore]:
 
 def _is_current(folder: Path, summary: Comparison) -> bool:
     """The page is written last, so one that is older than its sources is left from before."""
-    files = [folder / name for name in ("report.html", "results.json", "results.csv", MANIFEST)]
+    files = [folder / name for name in (*outputs.REPORT_FILES, MANIFEST)]
     if not all(path.exists() for path in files):
         return False
     page, *sources = (path.stat().st_mtime_ns for path in files)

@@ -6,13 +6,14 @@ from matplotlib.figure import Figure
 
 from metaopt.files import write_atomically
 from metaopt.measuring.results import Evaluation
-from metaopt.reports import curves, plotting
+from metaopt.reports import curves, outputs, plotting
 from metaopt.reports.groups import groups_of
 from metaopt.training.runs import Run
 
 
 def write_summary(run: Run, evaluation: Evaluation) -> Path:
     path = run.path / "summary.png"
+    outputs.check_replaceable(path)
     with plotting.style():
         figure = draw_summary(run, evaluation)
         plotting.finish(figure)

@@ -9,7 +9,7 @@ from matplotlib.ticker import MaxNLocator
 
 from metaopt.checks import UsageError
 from metaopt.files import local_path, replacing
-from metaopt.reports import plotting
+from metaopt.reports import outputs, plotting
 from metaopt.reports.page import Page, show
 from metaopt.trials.scores import TrialScores, players
 
@@ -30,6 +30,7 @@ def write_trial_report(scores: TrialScores, output: str | os.PathLike[str]) -> P
     page.paragraph(f"All the numbers are beside this page, in {', '.join(TABLES.values())}.")
     results = scores.to_dict()
     gaps = {"recorded": {name: results[name] for name in ("gap", "gap_stderr")}} | scores.references
+    page.check(folder)
     folder.mkdir(parents=True, exist_ok=True)
     for name, file in TABLES.items():
         _write_csv(getattr(scores, name), folder / file)
@@ -39,9 +40,8 @@ def write_trial_report(scores: TrialScores, output: str | os.PathLike[str]) -> P
 def checked_folder(output: str | os.PathLike[str], source: str | None) -> Path:
     """Refuse a folder in which the report would replace the data, or another kind of report."""
     folder = local_path(output)
-    if folder.exists() and not folder.is_dir():
-        raise UsageError(f"{folder} is a file. The report needs a folder.")
-    names = ["report.html", "results.csv", "results.json", *TABLES.values()]
+    outputs.check_report(folder, TABLES.values())
+    names = [*outputs.REPORT_FILES, *TABLES.values()]
     there = [folder / name for name in names if (folder / name).exists()]
     is_data = source and any(path.resolve() == local_path(source).resolve() for path in there)
     if is_data or (there and not (folder / TABLES["trials"]).exists()):

@@ -20,6 +20,7 @@ from metaopt.envs.control.mjcf import MjcfEnv
 from metaopt.envs.control.pendulum import Pendulum
 from metaopt.envs.extras import require
 from metaopt.files import PARTIAL_SUFFIX
+from metaopt.reports import outputs
 from metaopt.rollout import run_episode
 from metaopt.types import Environment, Key, Policy, State
 
@@ -38,6 +39,7 @@ def write_video(env: Environment, policy: Policy, key: Key, path: str | Path) ->
         raise UsageError("Only the control tasks and MJCF models can be filmed.")
     if path.suffix.lower() != ".mp4" or path.is_dir():
         raise UsageError(f"A video is written to a file that ends in .mp4, got {path}.")
+    outputs.check_replaceable(path)
     ffmpeg = _find_ffmpeg()
     path.parent.mkdir(parents=True, exist_ok=True)
     seconds = (env if isinstance(env, Pendulum) else env.physics.scene).seconds_per_step
@@ -74,8 +76,9 @@ def _encode(ffmpeg: str, frames: Iterable[np.ndarray], rate: float, path: Path) 
     # imageio's own writer forks this multithreaded process, and ignores ffmpeg's exit status.
     partial = path.absolute().with_name(path.name + PARTIAL_SUFFIX)
     source = f"-f rawvideo -pix_fmt rgb24 -s {WIDTH}x{HEIGHT} -r {rate:.4f} -i -"
-    target = "-vcodec libx264 -pix_fmt yuv420p -f mp4 -y"
-    command = [ffmpeg, "-loglevel", "error", *source.split(), *target.split(), str(partial)]
+    target = "-vcodec libx264 -pix_fmt yuv420p -f mp4 -movflags +faststart -y"
+    command = [ffmpeg, "-loglevel", "error", *source.split(), *target.split()]
+    command += ["-metadata", f"comment={outputs.MARK}", str(partial)]
     try:
         with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.PIPE) as process:
             assert process.stdin is not None

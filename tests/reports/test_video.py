@@ -89,14 +89,19 @@ def test_a_missing_encoder_is_named(tmp_path, monkeypatch):
 
 
 def test_a_failed_encoder_leaves_the_old_video(tmp_path, monkeypatch):
+    for _ in range(2):  # Our own video is replaced.
+        film("pendulum", tmp_path / "swing.mp4")
+    old = (tmp_path / "swing.mp4").read_bytes()
     monkeypatch.setattr(imageio_ffmpeg, "get_ffmpeg_exe", lambda: shutil.which("false"))
-    (tmp_path / "swing.mp4").write_text("old")
     with pytest.raises(OSError, match="could not write"):
         film("pendulum", tmp_path / "swing.mp4")
-    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [old]
 
 
 def test_other_files_and_tasks_are_refused(tmp_path):
+    (tmp_path / "holiday.mp4").write_text("mine")
+    with pytest.raises(UsageError, match="would replace"):
+        film("pendulum", tmp_path / "holiday.mp4")
     with pytest.raises(UsageError, match="mp4"):
         film("pendulum", tmp_path / "swing.txt")
     with pytest.raises(UsageError, match="control tasks"):
