@@ -11,11 +11,11 @@ import jax
 
 from metaopt.checks import UsageError
 from metaopt.files import write_atomically
-from metaopt.training import env_objects, settings, user_files
+from metaopt.training import env_objects, migrations, settings, user_files
 from metaopt.training.experiment import OBJECT_TASK, Experiment
+from metaopt.training.migrations import FORMAT_VERSION
 from metaopt.types import Environment
 
-FORMAT_VERSION = 2
 FILE = "run.json"
 _PACKAGES = (
     *("metaopt-jax", "jax", "jaxlib", "flax", "optax", "distrax"),
@@ -26,7 +26,7 @@ Manifest = dict[str, Any]
 
 
 def read(run: Path) -> Manifest:
-    """The manifest of any format up to the present one, with the keys that later ones added."""
+    """The manifest of any format up to the present one, upgraded to what it means today."""
     path = run / FILE
     if not path.is_file():
         raise UsageError(f"{run} is not a run folder: it has no {FILE}.")
@@ -42,7 +42,7 @@ def read(run: Path) -> Manifest:
             f"{run} has format {version}, and this metaopt reads up to {FORMAT_VERSION}. "
             "Upgrade metaopt."
         )
-    return {"backend": None, "files": {}, "init": None} | manifest
+    return migrations.upgraded(manifest | {"format": version})
 
 
 def require_storable(experiment: Experiment) -> None:
@@ -65,6 +65,7 @@ def new(experiment: Experiment, env: Environment, init: dict[str, Any] | None = 
         "spec": env_objects.spec_as_json(env.spec) if is_object else None,
         "init": init,
         "files": {},
+        "kept": {},
         "versions": versions(),
         "device": {
             "platform": jax.default_backend(),

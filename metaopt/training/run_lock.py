@@ -15,6 +15,7 @@ from metaopt.training import (
     comparison,
     manifests,
     metric_log,
+    migrations,
     snapshots,
     tensorboard,
 )
@@ -45,6 +46,7 @@ def existing_run(path: Path, experiment: Experiment) -> Run | None:
     manifest = stored_manifest(path)
     if manifest is None:
         return None
+    experiment = migrations.keeping(experiment, manifest["kept"])
     return Run.known(path, manifest, comparison.stored_experiment(path, manifest, experiment))
 
 

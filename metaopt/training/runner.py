@@ -24,6 +24,7 @@ from metaopt.training import (
     hosts,
     idle_settings,
     manifests,
+    migrations,
     more_seeds,
     more_steps,
     recovery,
@@ -145,6 +146,7 @@ class _Trainer:
         if manifest is None:
             env = asked.make_env() if env is None else env
             return self._start(asked.for_env(env), env, source, must_lock=not had_manifest)
+        asked = migrations.keeping(asked, manifest["kept"])
         earlier = comparison.stored_experiment(self.path, manifest, asked)
         env = env_on(manifest["backend"], earlier) if env is None else env
         origin = hosts.on_leader(lambda: warm_start.confirmed(self.path, manifest["init"], source))

@@ -205,6 +205,6 @@ def test_a_run_of_format_1_that_orbax_could_not_index_resumes_as_format_2(tmp_pa
     stopped_at, seen = Run(workdir).steps, []
     run = metaopt.train(tmp_path / "supervised.toml", workdir, callback=seen.append)
     assert seen[0]["step"] > stopped_at > 0 and not list(workdir.glob("checkpoints/*.damaged"))
-    assert run.finished and Run(workdir).manifest["format"] == 2
+    assert run.finished and Run(workdir).manifest["format"] == 3
     for name, wanted in Run(tmp_path / "finished" / "supervised").named_params().items():
         np.testing.assert_allclose(run.named_params()[name], wanted, atol=1e-4)

@@ -24,7 +24,7 @@ def files(folder):
 
 def test_the_manifest_records_config_versions_and_device(unbroken):
     manifest = json.loads((unbroken.path / "run.json").read_text())
-    assert manifest["format"] == 2
+    assert manifest["format"] == 3
     assert manifest["experiment"]["learner"]["gae_lambda"] == 0.95
     assert manifest["versions"]["jax"] == jax.__version__
     assert manifest["device"]["platform"] == jax.default_backend()
@@ -50,8 +50,8 @@ def test_a_folder_with_other_files_is_refused_and_nothing_is_touched(tiny, tmp_p
 
 
 def test_a_later_format_is_refused(unbroken, tmp_path):
-    (tmp_path / "run.json").write_text(json.dumps(unbroken.manifest | {"format": 3}))
-    with pytest.raises(metaopt.UsageError, match="format 3"):
+    (tmp_path / "run.json").write_text(json.dumps(unbroken.manifest | {"format": 4}))
+    with pytest.raises(metaopt.UsageError, match="format 4"):
         Run(tmp_path)
 
 
