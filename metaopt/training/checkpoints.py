@@ -12,7 +12,7 @@ import numpy as np
 
 from metaopt.checks import UsageError
 from metaopt.files import PARTIAL_SUFFIX, to_json
-from metaopt.training import named_arrays
+from metaopt.training import migrations, named_arrays
 from metaopt.training.metric_log import Row
 from metaopt.training.named_arrays import Named
 
@@ -114,6 +114,7 @@ def read(folder: Path, update: int) -> Checkpoint:
         raise ValueError("it lacks the run's progress")
     progress, rows = (json.loads(arrays.pop(name).tobytes()) for name in ("progress", "rows"))
     state = {name.removeprefix(_STATE): x for name, x in arrays.items()}
+    state = migrations.upgraded_state(state)
     return Checkpoint(update, state, progress["sums"], progress["alive"], rows)
 
 
@@ -145,5 +146,6 @@ def _read_format_1(path: Path) -> Checkpoint:
         case {"progress": progress, "checksum": checksum}:
             start = zlib.crc32(json.dumps(progress, sort_keys=True).encode())
             if named_arrays.checksum(state, start) == checksum:
+                state = migrations.upgraded_state(state)
                 return Checkpoint(int(path.name), state, progress["sums"], progress["alive"], None)
     raise ValueError("its checksum does not match")

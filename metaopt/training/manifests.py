@@ -66,6 +66,7 @@ def new(experiment: Experiment, env: Environment, init: dict[str, Any] | None = 
         "init": init,
         "files": {},
         "kept": {},
+        "first_format": FORMAT_VERSION,
         "versions": versions(),
         "device": {
             "platform": jax.default_backend(),

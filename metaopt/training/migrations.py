@@ -8,6 +8,8 @@ manifest lists them under `kept`, and the command that began the run therefore s
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
+
 from metaopt.training import settings
 from metaopt.training.experiment import Experiment
 from metaopt.training.settings import Settings
@@ -33,7 +35,8 @@ def pins(experiment: Settings, version: int) -> Settings:
 
 def upgraded(manifest: Mapping[str, Any]) -> dict[str, Any]:
     """A run's manifest with all that the present format has. `format` stays as it was stored."""
-    present = {"backend": None, "files": {}, "init": None, "kept": {}} | dict(manifest)
+    absent = {"backend": None, "files": {}, "init": None, "kept": {}}
+    present = absent | {"first_format": manifest["format"]} | dict(manifest)
     added = pins(present["experiment"], present["format"])
     experiment = settings.merged(present["experiment"], added)
     return present | {"experiment": experiment, "kept": present["kept"] | added}
@@ -45,3 +48,14 @@ def keeping(asked: Experiment, kept: Mapping[str, Any]) -> Experiment:
     if not changes:
         return asked
     return Experiment.from_settings(settings.merged(asked.to_settings(), changes), asked.chosen)
+
+
+def upgraded_state(state: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Before format 3 the rollout counted no steps, so it never cuts an episode begun then."""
+    ending = "percept-first"
+    actors = [name.removesuffix(ending) for name in state if name.endswith(ending)]
+    return {
+        f"{actor}steps": np.full(state[f"{actor}episode_return"].shape, -(2**31), np.int32)
+        for actor in actors
+        if f"{actor}episode_return" in state
+    } | state
