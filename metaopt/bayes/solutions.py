@@ -1,16 +1,23 @@
-"""Keep a costly or time-limited solution in a run's folder, so that the run's gaps repeat."""
+"""Keep a costly or time-limited solution in a run's folder, so that the run's gaps repeat.
+
+The run's task carries it, in a field `solution` that every task with a fingerprint has. So whoever
+scores on that task gets that solution, and no other task is affected.
+"""
 
 import contextlib
+import dataclasses
 import io
 import logging
 import zipfile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from metaopt.bayes.optimum import Optimum, Solution, optimum_of
 from metaopt.bayes.solving import TooLargeError
 from metaopt.checks import UsageError
+from metaopt.envs.pomdp.task import CarriedSolution
 from metaopt.files import write_atomically
 from metaopt.types import Environment
 
@@ -19,37 +26,44 @@ FOLDER = "solutions"
 _LOG = logging.getLogger(__name__)
 
 
+def stored(env: Environment, workdir: Path) -> Solution | None:
+    """The solution that a run folder holds for a task."""
+    if not (workdir / FOLDER).is_dir():
+        return None
+    path = _path(optimum_of(env), workdir)
+    return None if path is None else _read(path)
+
+
+def carrying(env: Any, solution: Solution | None) -> Environment:
+    """The same task, whose optimum is built from this solution."""
+    if solution is None or (fingerprint := optimum_of(env).fingerprint()) is None:
+        return env
+    carried = CarriedSolution.of(fingerprint, solution)
+    return env if env.solution == carried else dataclasses.replace(env, solution=carried)
+
+
+def with_stored(env: Environment, workdir: Path) -> Environment:
+    """The task, carrying the solution that a run folder holds for it, if any."""
+    return carrying(env, stored(env, workdir))
+
+
 def stored_optimum(env: Environment, workdir: Path, *, solve: bool = True) -> Optimum:
     """A task's optimum, with the solution that a run folder holds for it.
-
-    Later calls of `optimum_of(env)` in this process give the same.
 
     Args:
         solve: Whether to find and store the solution if the folder has none.
     """
-    optimum = optimum_of(env)
-    if (fingerprint := optimum.fingerprint()) is None:
-        return optimum
-    path = workdir / FOLDER / f"{fingerprint[:32]}.npz"
-    if (stored := _read(path)) is not None:
-        adopt(optimum, stored)
-    elif solve:
+    solution = stored(env, workdir)
+    optimum = optimum_of(carrying(env, solution))
+    if solution is None and solve and (path := _path(optimum, workdir)):
         with contextlib.suppress(TooLargeError):
             _write(path, optimum.solution)
     return optimum
 
 
-def adopt(optimum: Optimum, solution: Solution) -> None:
-    """Replace an optimum's solution, and forget all that was derived from the old one."""
-    present = vars(optimum).get("solution", {})
-    if present.keys() == solution.keys() and all(
-        np.array_equal(present[name], solution[name]) for name in solution
-    ):
-        return
-    env = optimum.env
-    vars(optimum).clear()
-    optimum.__init__(env)  # type: ignore[misc]
-    optimum.solution = solution
+def _path(optimum: Optimum, workdir: Path) -> Path | None:
+    fingerprint = optimum.fingerprint()
+    return None if fingerprint is None else workdir / FOLDER / f"{fingerprint[:32]}.npz"
 
 
 def _read(path: Path) -> Solution | None:
@@ -67,12 +81,13 @@ def _read(path: Path) -> Solution | None:
             f"{path} has format {version}, and this metaopt reads up to {FORMAT_VERSION}. "
             "Upgrade metaopt."
         )
+    arrays.pop("allow_pickle", None)  # Before 2.2, `np.savez` stored that keyword as an array.
     return arrays
 
 
 def _write(path: Path, solution: Solution) -> None:
     content = io.BytesIO()
-    np.savez(content, allow_pickle=False, format=FORMAT_VERSION, **solution)
+    np.savez(content, format=FORMAT_VERSION, **solution)  # type: ignore[arg-type]
     try:
         path.parent.mkdir(exist_ok=True)
         write_atomically(path, content.getvalue())

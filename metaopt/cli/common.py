@@ -84,12 +84,19 @@ def _parse_value(text: str) -> Any:
     return tuple(value) if isinstance(value, list) else value
 
 
+def number(value: float, digits: int = 5) -> str:
+    """To `digits` decimals, or to significant digits if that would show fewer than three."""
+    if value and abs(value) < 10.0 ** (2 - digits):
+        return f"{value:.{max(digits - 1, 3)}g}"
+    return f"{value:.{digits}f}"
+
+
 def table(header: Sequence[str], rows: Iterable[Sequence[Any]], digits: int = 5) -> str:
     """Align rows under a header. None and NaN show as a dash."""
 
     def show(value: Any) -> str:
         if isinstance(value, numbers.Real) and not isinstance(value, numbers.Integral):
-            return "-" if math.isnan(value) else f"{float(value):.{digits}f}"
+            return "-" if math.isnan(value) else number(float(value), digits)
         return "-" if value is None else str(value)
 
     lines = [list(header), *([show(value) for value in row] for row in rows)]

@@ -13,6 +13,7 @@ from metaopt.cli.common import (
     define_path,
     define_set,
     define_whole_number,
+    number,
     parse_settings,
     required,
     table,
@@ -44,6 +45,7 @@ def run(args: flags.FlagValues) -> Output:
 def _prediction(name: str, spec: "Spec", solved: "Solved") -> Output:
     data = {"task": name, "horizon": spec.horizon, "method": solved.method}
     data |= {"log_loss": solved.values["optimal"], "log_loss_stderr": solved.stderrs["optimal"]}
+    data |= {"predictors": solved.values, "stderr": solved.stderrs}
     rows = [[agent, value, solved.stderrs[agent]] for agent, value in solved.values.items()]
     body = table(["predictor", "log loss", "stderr"], rows, digits=6)
     return Output(
@@ -65,5 +67,6 @@ def _decisions(name: str, spec: "Spec", solved: "Solved") -> Output:
     if bounds := solved.bounds:
         data |= bounds._asdict()
         if bounds.lower < bounds.upper:
-            lines.append(f"The optimal value lies from {bounds.lower:.6f} to {bounds.upper:.6f}.")
+            lower, upper = (number(bound, 6) for bound in bounds)
+            lines.append(f"The optimal value lies from {lower} to {upper}.")
     return Output(data, "\n".join(lines))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from metaopt import checks
 from metaopt.analysis.episodes import MAX_EPISODES
 from metaopt.bayes.optimum import Bounds, optimum_of
-from metaopt.bayes.solutions import adopt
+from metaopt.bayes.solutions import carrying
 from metaopt.checks import UsageError
 from metaopt.types import Environment
 
@@ -32,26 +32,34 @@ def solve(env: Environment, name: str, episodes: int, seconds: float | None = No
     optimum = optimum_of(env)
     if seconds is not None:
         checks.positive(seconds=seconds)
-        adopt(optimum, optimum.solve(seconds))
+        optimum = optimum_of(carrying(env, optimum.solve(seconds)))
     values: dict[str, float | None] = dict.fromkeys(optimum.names)
-    stderrs = dict(values)
+    stderrs, simulated = dict(values), f"{episodes:,} simulated episodes"
     if exact := optimum.values():
+        values |= exact.agents
         stderrs |= dict.fromkeys(exact.agents) | dict(exact.stderrs)
-        return Solved(exact.method, values | dict(exact.agents), stderrs, optimum.bounds())
-    if optimum.policy is None:
-        optimum.optimal_policy()  # It refuses a table over the size limit, and says why.
-    if not optimum.references:
-        raise UsageError(f"{name} has no known optimum. A task gives one by a method optimal().")
+        lacking = [agent for agent, value in values.items() if value is None and env.spec.forecast]
+        players = {a: optimum.references[a] for a in lacking if a in optimum.references}
+        if not players:
+            return Solved(exact.method, values, stderrs, optimum.bounds())
+        method = f"{exact.method}, and {simulated} where there is a stderr"
+    else:
+        if optimum.policy is None:
+            optimum.optimal_policy()  # It refuses a table over the size limit, and says why.
+        if not optimum.references:
+            raise UsageError(
+                f"{name} has no known optimum. A task gives one by a method optimal()."
+            )
+        players, method = optimum.scored_references(), simulated
+        if env.spec.forecast:
+            method = f"{optimum.trust} predictor, {method}"
+        elif optimum.trust == "supplied":
+            method = f"supplied optimum, {method}"
 
     from metaopt.analysis.scoring import Scorer
 
-    scorer, method = Scorer(optimum, episodes, seed=0), f"{episodes:,} simulated episodes"
-    if env.spec.forecast:
-        results = {"optimal": scorer.measure(optimum.policy, "optimal")}
-        method = f"{optimum.trust} predictor, {method}"
-    else:
-        results = scorer.references()
-        method = f"supplied optimum, {method}" if scorer.trust == "supplied" else method
-    for agent, result in results.items():
+    scorer = Scorer(optimum, episodes, seed=0)
+    for agent, player in players.items():
+        result = scorer.measure(player, agent)
         values[agent], stderrs[agent] = result.total, result.total_stderr
     return Solved(method, values, stderrs, optimum.bounds())

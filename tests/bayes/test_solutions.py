@@ -1,49 +1,53 @@
 import dataclasses
-import itertools
+import zipfile
 
 import numpy as np
 import pytest
 
-from metaopt import Policy, UsageError
-from metaopt.bayes.optimum import Optimum, optimum_of, register
-from metaopt.bayes.solutions import stored_optimum
+from metaopt import UsageError, make_env
+from metaopt.bayes.optimum import optimum_of
+from metaopt.bayes.solutions import stored_optimum, with_stored
 
-CLOCK = itertools.count()
-
-
-@dataclasses.dataclass(frozen=True)
-class Hard:
-    model: str
+TIGER = make_env("tiger")
 
 
-@register(Hard)
-class Unrepeatable(Optimum):
-    def fingerprint(self):
-        return self.env.model
-
-    def solve(self, seconds):
-        return {"table": np.array(next(CLOCK))}
-
-    def optimal_policy(self):
-        return Policy(None, int(self.solution["table"]))
+@pytest.fixture
+def path(tmp_path):
+    stored_optimum(TIGER, tmp_path)
+    return next(tmp_path.glob("solutions/*.npz"))
 
 
-def test_each_run_keeps_its_own_solution(tmp_path):
-    env, (first, second) = Hard("a"), (tmp_path / name for name in "12")
-    first.mkdir(), second.mkdir()
-    stored = stored_optimum(env, first).policy.params
-    (second / "solutions").mkdir()
-    np.savez(second / "solutions/a.npz", format=1, table=-1)
-    assert stored_optimum(env, second).policy.params == optimum_of(env).policy.params == -1
-    assert stored_optimum(env, first).policy.params == stored
-    assert stored_optimum(Hard("b"), first).policy.params != stored
+def store_listening(path, **more):
+    """A loose solution, whose only policy listens for ever."""
+    arrays = dict(np.load(path)) | {"lower": -20.0, "vectors": np.full((1, 2), -20.0)} | more
+    del arrays["needed"]
+    np.savez(path, **arrays)
 
 
-def test_a_damaged_solution_is_found_again_and_a_newer_one_refused(tmp_path, caplog):
-    (tmp_path / "solutions").mkdir()
-    (tmp_path / "solutions/c.npz").write_bytes(b"PK\x03\x04")
-    found = stored_optimum(Hard("c"), tmp_path).policy.params
-    assert "damaged" in caplog.text and np.load(tmp_path / "solutions/c.npz")["table"] == found
-    np.savez(tmp_path / "solutions/c.npz", format=2)
+def test_a_stored_solution_reaches_its_own_task_and_no_other(tmp_path, path):
+    first = with_stored(TIGER, tmp_path)
+    store_listening(path)
+    second = with_stored(TIGER, tmp_path)
+    assert stored_optimum(TIGER, tmp_path).bounds().lower == -20
+    assert optimum_of(dataclasses.replace(second, horizon=9)).bounds().lower == -20
+    for env in (first, TIGER):
+        assert optimum_of(env).bounds().lower == pytest.approx(19.371, abs=1e-3)
+    other = dataclasses.replace(second, model=make_env("voicemail").model)
+    assert optimum_of(other).bounds().lower == pytest.approx(2.729, abs=1e-3)
+
+
+def test_a_solution_that_numpy_2_1_wrote_opens(tmp_path, path):
+    store_listening(path)
+    with zipfile.ZipFile(path, "a") as archive, archive.open("allow_pickle.npy", "w") as member:
+        np.save(member, False)
+    best = stored_optimum(TIGER, tmp_path).policy
+    assert best.agent.value(best.params, best.initial_memory()) == -20
+
+
+def test_a_damaged_solution_is_found_again_and_a_newer_one_refused(tmp_path, path, caplog):
+    path.write_bytes(b"PK\x03\x04")
+    found = stored_optimum(TIGER, tmp_path).bounds().lower
+    assert "damaged" in caplog.text and np.load(path)["lower"] == found
+    np.savez(path, format=2)
     with pytest.raises(UsageError, match="Upgrade"):
-        stored_optimum(Hard("c"), tmp_path)
+        stored_optimum(TIGER, tmp_path)

@@ -1,4 +1,8 @@
-"""Reference agents for a POMDP. Their tables are their parameters, in float32."""
+"""Reference agents for a POMDP. Their tables are their parameters, in float32.
+
+Values grow as 1 / (1 − γ), while decisions and gaps rest on their differences. So the tables are
+centred in float64: they hold what is left of a value after a `baseline` for each state.
+"""
 
 import dataclasses
 from typing import NamedTuple
@@ -28,12 +32,14 @@ class Filter(NamedTuple):
     Attributes:
         sources: The state of each possible transition. `targets` holds action × states + s′.
         likelihoods: [action, observation, s′]. They are 0 where the episode would have ended.
+        first_symbols: [s]: what an episode that begins there shows.
     """
 
     sources: Array
     targets: Array
     probabilities: Array
     likelihoods: Array
+    first_symbols: Array
 
     @classmethod
     def of(cls, model: Pomdp) -> "Filter":
@@ -44,6 +50,7 @@ class Filter(NamedTuple):
             jnp.asarray(targets, jnp.int32),
             as_table(model.transitions.probabilities[possible]),
             as_table(_likelihoods(model)),
+            jnp.asarray(model.first_symbols, jnp.int32),
         )
 
     def predict(self, belief: Array) -> Array:
@@ -53,13 +60,17 @@ class Filter(NamedTuple):
         return jax.ops.segment_sum(flows, self.targets, actions * states).reshape(actions, states)
 
 
+def _mean(belief: Array, table: Array) -> Array:
+    return jnp.matmul(belief, table, precision=_PRECISE)
+
+
 def _likelihoods(model: Pomdp) -> np.ndarray:
     return model.observations.swapaxes(1, 2) * ~model.terminal
 
 
 @dataclasses.dataclass(frozen=True)
 class Believer:
-    """Remembers the posterior over states, and takes the action of the highest `q_values`."""
+    """Remembers the posterior over states, and takes the action of the highest Q-value."""
 
     model: Pomdp
     belief_on_simplex = True
@@ -74,12 +85,17 @@ class Believer:
         joint = tables.predict(memory)[percept.action] * likelihood
         # After what it held impossible, as on another task, it goes by the observation alone.
         posterior = self.nearest_valid(jnp.where(joint.any(), joint, likelihood))
-        return jnp.where(percept.first, memory, posterior)
+        first = self.nearest_valid(memory * (tables.first_symbols == percept.observation))
+        seen = memory if self.model.seen_at_start is None else first
+        return jnp.where(percept.first, seen, posterior)
 
     def decide(self, params: Params, key: Key, memory: Array) -> Distribution:
-        return best_actions(self.q_values(params, memory))
+        return best_actions(self.centred_q_values(params, memory))
 
     def q_values(self, params: Params, memory: Array) -> Array:
+        return _mean(memory, params["baseline"]) + self.centred_q_values(params, memory)
+
+    def centred_q_values(self, params: Params, memory: Array) -> Array:
         raise NotImplementedError
 
     def nearest_valid(self, memory: Array) -> Array:
@@ -91,8 +107,8 @@ class Believer:
 class Qmdp(Believer):
     """Acts as if it would see the state after this step, so it never pays for information."""
 
-    def q_values(self, params: Params, memory: Array) -> Array:
-        return jnp.matmul(memory, params["q_values"], precision=_PRECISE)
+    def centred_q_values(self, params: Params, memory: Array) -> Array:
+        return _mean(memory, params["q_values"])
 
 
 class _Outcomes(NamedTuple):
@@ -112,11 +128,14 @@ class Lookahead(Believer):
     """Looks one step ahead, to the solver's lower bound V̂."""
 
     def value(self, params: Params, memory: Array) -> Array:
+        return _mean(memory, params["baseline"]) + self._centred_value(params, memory)
+
+    def _centred_value(self, params: Params, memory: Array) -> Array:
         return jnp.matmul(params["vectors"], memory, precision=_PRECISE).max()
 
-    def q_values(self, params: Params, memory: Array) -> Array:
+    def centred_q_values(self, params: Params, memory: Array) -> Array:
         predicted = params["filter"].predict(memory)
-        q_values = jnp.matmul(memory, params["rewards"], precision=_PRECISE)
+        q_values = _mean(memory, params["rewards"])
         for actions, states, weighted in params["outcomes"]:
             arriving = predicted[actions[:, None], states]
             onward = jnp.einsum("pj,pjv->pv", arriving, weighted, precision=_PRECISE).max(1)
@@ -124,16 +143,35 @@ class Lookahead(Believer):
         return q_values
 
     def regrets(self, params: Params, memory: Array) -> Array:
-        return self.value(params, memory) - self.q_values(params, memory)
+        """V̂ − Q̂. One that rounding could explain is 0, as it would add up over the steps."""
+        regrets = self._centred_value(params, memory) - self.centred_q_values(params, memory)
+        return jnp.where(jnp.abs(regrets) <= self.rounding(params, memory) / 2, 0, regrets)
+
+    def rounding(self, params: Params, memory: Array) -> Array:
+        """Covers the error of each regret, but for a part that is in proportion to the regret.
+
+        No centred α-vector is positive, so only positive rewards can cancel other terms.
+        """
+        gains = _mean(memory, jnp.maximum(params["rewards"], 0)).max()
+        size = gains - self._centred_value(params, memory)
+        share = (8 + self.model.states**0.5) * np.finfo(np.float32).eps
+        centring = 16 * np.finfo(np.float64).eps * _mean(memory, jnp.abs(params["baseline"]))
+        return 2 * float(share) * size + centring
 
     def slack(self, params: Params, memory: Array) -> Array:
-        """The sawtooth upper bound less V̂."""
+        """At least V* − V̂: the sawtooth upper bound less V̂."""
         q_values, points = params["state_q_values"], params["points"]
         weights = sawtooth_weights(memory, points)
-        rests = jnp.matmul(memory - weights[:, None] * points, q_values, precision=_PRECISE)
+        rests = _mean(memory - weights[:, None] * points, q_values)
         mixtures = weights * params["point_values"] + rests.max(1)
-        informed = jnp.matmul(memory, q_values, precision=_PRECISE).max()
-        return jnp.maximum(jnp.minimum(mixtures.min(), informed) - self.value(params, memory), 0)
+        upper = jnp.minimum(mixtures.min(), _mean(memory, q_values).max())
+        slack = jnp.maximum(upper - self._centred_value(params, memory), 0)
+        return slack + self.rounding(params, memory)
+
+    def later_loss(self, params: Params, memory: Array) -> Array:
+        """At least V̂ less the value of any policy."""
+        loss = self._centred_value(params, memory) - _mean(memory, params["worst"])
+        return loss + self.rounding(params, memory)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -153,20 +191,31 @@ class Memoryless:
 
 
 def qmdp_policy(model: Pomdp, q_values: np.ndarray) -> Policy:
-    return Policy(Qmdp(model), {"filter": Filter.of(model), "q_values": as_table(q_values)})
+    baseline = q_values.max(1)
+    tables = {"baseline": baseline, "q_values": q_values - baseline[:, None]}
+    return Policy(Qmdp(model), {"filter": Filter.of(model)} | jax.tree.map(as_table, tables))
 
 
-def lookahead_policy(model: Pomdp, solution: Solution) -> Policy:
-    """The belief agent. On a large model it keeps only the most used α-vectors."""
+def lookahead_policy(model: Pomdp, solution: Solution, worst: np.ndarray) -> Policy:
+    """The belief agent. On a large model it keeps only the most used α-vectors.
+
+    Args:
+        worst: [state]: no policy is worth less.
+    """
     likelihoods = _likelihoods(model)
     affordable = _LOOKAHEAD_PRODUCTS // max(int(np.count_nonzero(likelihoods)), 1)
-    vectors = solution.vectors[: max(_FEWEST_KEPT_VECTORS, affordable)]
+    vectors = solution.vectors[: max(_FEWEST_KEPT_VECTORS, affordable, int(solution.needed))]
+    baseline = np.where(model.terminal, 0.0, vectors.max(0))
+    vectors = vectors - baseline
+    onward = (model.transitions.probabilities * baseline[model.transitions.columns]).sum(-1)
     tables = {
+        "baseline": baseline,
         "vectors": vectors,
-        "rewards": model.expected_rewards,
-        "state_q_values": solution.state_q_values,
+        "rewards": model.expected_rewards + model.discount * onward - baseline[:, None],
+        "state_q_values": solution.state_q_values - baseline[:, None],
         "points": solution.points,
-        "point_values": solution.point_values,
+        "point_values": solution.point_values - solution.points @ baseline,
+        "worst": worst - baseline,
     }
     params = {"filter": Filter.of(model), "outcomes": _outcomes(likelihoods, vectors)}
     return Policy(Lookahead(model), params | jax.tree.map(as_table, tables))

@@ -21,6 +21,10 @@ class Budget:
     def spend(self, work: float) -> None:
         self.work += work
 
+    def affords(self, work: float) -> bool:
+        """Whether this much more work should end within the limit."""
+        return self.used + work / (1e9 * self._seconds if self._seconds else self._limit) <= 1
+
     @property
     def elapsed(self) -> float:
         return time.monotonic() - self._began

@@ -53,6 +53,8 @@ class Dynamics:
 
     Attributes:
         floor: No policy is worth less from any state. `ceiling` is the opposite limit.
+        starts: The beliefs that an episode can begin with, whose probabilities are `start_weights`.
+        start_of: [state]: the row of `starts` with which an episode begins in that state.
         most_points: How many beliefs or vectors a bound may keep.
     """
 
@@ -61,9 +63,16 @@ class Dynamics:
         self.rewards, self.discount = model.expected_rewards, model.discount
         self.floor = self.rewards.min() / (1 - self.discount)
         self.ceiling = self.rewards.max() / (1 - self.discount)
-        self.start = sparse.csr_array(model.start[None])
         states, actions = model.states, model.actions
-        self.most_points = min(_MOST_POINTS, _STORED_ENTRIES // max(states, model.symbols, actions))
+        possible = np.flatnonzero(model.start)
+        _, row = np.unique(model.first_symbols[possible], return_inverse=True)
+        totals = np.bincount(row, model.start[possible])
+        self.start_weights, self.start_of = totals / totals.sum(), np.zeros(states, int)
+        self.start_of[possible] = row
+        entries = model.start[possible] / self.start_weights[row], (row, possible)
+        self.starts = sparse.csr_array(entries, (len(totals), states))
+        room = min(_MOST_POINTS, _STORED_ENTRIES // max(states, model.symbols, actions))
+        self.most_points = max(room, 2 * len(totals))
 
         moves = model.transitions.matrix(states)
         self.moves = [moves[action::actions] for action in range(actions)]
@@ -100,6 +109,13 @@ class Dynamics:
         self.budget.spend(8e5 + 60 * joint.nnz)
         pair, symbol = np.divmod(row[first], symbols)
         return Successors(pair, symbol, mass, sparse.csr_array(posteriors, (len(first), states)))
+
+    def at_start(self, values: np.ndarray) -> float:
+        """The mean of values at points, of which the first are `starts`."""
+        return float(self.start_weights @ values[: len(self.start_weights)])
+
+    def first_states(self, random: np.random.Generator, count: int) -> np.ndarray:
+        return random.choice(self.model.states, count, p=self.model.start)
 
     def with_every_action(self, beliefs: Beliefs) -> Successors:
         """`successors`, where `pair` is belief × actions + action."""
@@ -139,3 +155,20 @@ def chain_values(
     if len(rewards) <= _DIRECT_STATES:
         return np.linalg.solve(system.toarray(), rewards)
     return linalg.gmres(system, rewards, guess, rtol=1e-13, restart=40, maxiter=3)[0]
+
+
+def exact_chain_values(moves: sparse.csr_array, rewards: np.ndarray, discount: float) -> np.ndarray:
+    """Iteration is slow on chains that mix slowly, and those are the ones that factorise well."""
+    middle = (rewards.max() + rewards.min()) / 2
+    centred = rewards - middle
+    values = chain_values(moves, centred, discount, np.zeros(len(rewards)))
+    system = sparse.eye_array(len(rewards), format="csr") - discount * moves
+    if np.abs(system @ values - centred).max() > 1e-9 * np.abs(centred).max():
+        values = linalg.spsolve(sparse.csc_matrix(system), centred)
+    return values + middle / (1 - discount)
+
+
+def draw(random: np.random.Generator, probabilities: np.ndarray) -> np.ndarray:
+    """One column for each row of weights."""
+    thresholds = probabilities.cumsum(1)
+    return (random.random((len(thresholds), 1)) * thresholds[:, -1:] >= thresholds).sum(1)

@@ -22,11 +22,13 @@ class _Problem(NamedTuple):
 
     Attributes:
         owners: For each row, i × actions + a.
+        ceiling: No value is higher.
     """
 
     rewards: np.ndarray
     weights: sparse.csr_array
     owners: np.ndarray
+    ceiling: float
 
 
 def _fixed_point(dynamics: Dynamics, problem: _Problem, q_values: np.ndarray) -> np.ndarray:
@@ -46,16 +48,25 @@ def _fixed_point(dynamics: Dynamics, problem: _Problem, q_values: np.ndarray) ->
         if error <= _TOLERANCE * np.abs(q_values).max() or budget.used > deadline:
             break
     # If no entry rose by more than d, the iterations to come add at most d γ / (1 − γ).
-    return np.minimum(q_values + change.max() * discount / (1 - discount), dynamics.ceiling)
+    return np.minimum(q_values + change.max() * discount / (1 - discount), problem.ceiling)
 
 
 def mdp_q_values(dynamics: Dynamics) -> np.ndarray:
-    """[state, action], for an agent that sees the state."""
+    """[state, action]: at least the Q-values of an agent that sees the state."""
+    return _seeing_the_state(dynamics, dynamics.rewards, dynamics.ceiling)
+
+
+def worst_values(dynamics: Dynamics) -> np.ndarray:
+    """[state]: no policy is worth less."""
+    return -_seeing_the_state(dynamics, -dynamics.rewards, -dynamics.floor).max(1)
+
+
+def _seeing_the_state(dynamics: Dynamics, rewards: np.ndarray, ceiling: float) -> np.ndarray:
     tables, count = dynamics.tables, len(dynamics.tables.pairs)
     entries = tables.probabilities, tables.successors, np.arange(count + 1)
     weights = sparse.csr_array(entries, (count, dynamics.model.states))
-    problem = _Problem(dynamics.rewards, weights, tables.pairs)
-    return _fixed_point(dynamics, problem, np.zeros_like(dynamics.rewards))
+    problem = _Problem(rewards, weights, tables.pairs, ceiling)
+    return _fixed_point(dynamics, problem, np.zeros_like(rewards))
 
 
 class InformedBound:
@@ -77,7 +88,7 @@ class InformedBound:
         corners = sparse.eye_array(model.states, format="csr")
         following = dynamics.with_every_action(corners)
         weights = sparse.diags_array(following.mass) @ following.beliefs
-        self._tighten(_Problem(dynamics.rewards, weights.tocsr(), following.pair))
+        self._tighten(_Problem(dynamics.rewards, weights.tocsr(), following.pair, dynamics.ceiling))
 
         _, first, which = np.unique(
             dynamics.keys(following.beliefs), return_index=True, return_inverse=True
@@ -123,7 +134,8 @@ class InformedBound:
             possible = np.flatnonzero(np.diff(mixtures.indptr))
             weights.append(mixtures[possible])
             owners.append(possible * model.actions + outcome[group[0]] // model.symbols)
-        return _Problem(points @ self._dynamics.rewards, stacked(*weights), np.concatenate(owners))
+        rewards, ceiling = points @ self._dynamics.rewards, self._dynamics.ceiling
+        return _Problem(rewards, stacked(*weights), np.concatenate(owners), ceiling)
 
     def q_values(self, beliefs: Beliefs) -> np.ndarray:
         """[belief, action]."""

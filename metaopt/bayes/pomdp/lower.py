@@ -18,7 +18,7 @@ class LowerBound:
 
     Attributes:
         actions: The first action of each vector's policy.
-        points: The beliefs at which the bound is improved. The first is the start.
+        points: The beliefs at which the bound is improved. The first are the starts.
         winners: The best vector at each point.
     """
 
@@ -26,7 +26,8 @@ class LowerBound:
         self._dynamics = dynamics
         self.actions = np.arange(dynamics.model.actions)
         self.vectors = np.stack([self._repeating(int(action)) for action in self.actions])
-        self.points = dynamics.start
+        self.points = dynamics.starts
+        self._pruned: list[np.ndarray] = []
         self.winners, self._values = self.best(self.points)
 
     def _repeating(self, action: int) -> np.ndarray:
@@ -40,7 +41,11 @@ class LowerBound:
 
     @property
     def at_start(self) -> float:
-        return float(self._values[0])
+        return self._dynamics.at_start(self._values)
+
+    def with_pruned(self) -> np.ndarray:
+        """`vectors`, and then the latest that were dropped because no point needed them."""
+        return np.concatenate([self.vectors, *reversed(self._pruned)])
 
     def best(self, beliefs: Beliefs) -> tuple[np.ndarray, np.ndarray]:
         """The best vector at each belief, and the bound there."""
@@ -64,9 +69,10 @@ class LowerBound:
         gains = values - np.append(self._values, self.best(candidates)[1])
 
         admitted = known + largest(gains[known:], room, negligible)
-        # When the set is full, the oldest points after the start make way.
+        # When the set is full, the oldest points after the starts make way.
+        starts = len(dynamics.start_weights)
         excess = max(0, known + len(admitted) - dynamics.most_points)
-        kept = np.delete(np.append(np.arange(known), admitted), np.s_[1 : 1 + excess])
+        kept = np.delete(np.append(np.arange(known), admitted), np.s_[starts : starts + excess])
         self.points = points[kept]
         gaining = kept[gains[kept] > negligible]
         if not gaining.size:
@@ -106,6 +112,9 @@ class LowerBound:
         winners, self._values = best_vectors(self._dynamics, vectors, self.points)
         kept, self.winners = np.unique(winners, return_inverse=True)
         self.vectors, self.actions = vectors[kept], actions[kept]
+        self._pruned.append(np.delete(vectors, kept, axis=0))
+        while sum(map(len, self._pruned)) > self._dynamics.most_points:
+            del self._pruned[0]
 
     def _follow_controller(self, work: float) -> None:
         """Link the vectors into a finite-state controller, and evaluate it for about `work`.

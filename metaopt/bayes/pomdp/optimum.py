@@ -3,28 +3,28 @@
 import functools
 import hashlib
 import logging
+from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
-from metaopt import rollout
 from metaopt.bayes import optimum
 from metaopt.bayes.pomdp import agents, solver
 from metaopt.bayes.pomdp.budget import Budget
 from metaopt.bayes.pomdp.dynamics import Dynamics
-from metaopt.bayes.pomdp.informed import mdp_q_values
+from metaopt.bayes.pomdp.informed import mdp_q_values, worst_values
 from metaopt.bayes.pomdp.memoryless import best_memoryless, memoryless_value
+from metaopt.bayes.pomdp.qmdp import qmdp_returns
 from metaopt.bayes.simple_agents import Uniform
 from metaopt.bayes.solving import as_table
 from metaopt.envs.pomdp.task import PomdpTask
-from metaopt.types import Array, Key, Policy
+from metaopt.types import Policy
 
 _LAYOUT_VERSION = 1
-_NOTICEABLE_WEIGHT = 0.01
 # Evaluations play as many episodes as this many multiplications in the lookahead allow.
 _EVALUATION_PRODUCTS = 5e10
-_QMDP_BATCH, _MOST_QMDP_BATCHES = 50, 10
+# After a solver with a time limit, the value of each reference agent may take this share of it.
+_SHARE_FOR_A_REFERENCE, _LEAST_SECONDS = 0.1, 0.7
+_QMDP_WORK = 4e9
 _LOG = logging.getLogger(__name__)
 
 
@@ -35,31 +35,31 @@ class PomdpOptimum(optimum.Optimum):
     env: PomdpTask
     trust: optimum.Trust = "bounded"
     outlasts_horizon = True
+    names = ("optimal", "qmdp", "memoryless", "random")
 
     def fingerprint(self) -> str:
         return hashlib.sha256(f"{_LAYOUT_VERSION} {self.env.model.digest}".encode()).hexdigest()
 
     def solve(self, seconds: float | None) -> optimum.Solution:
-        solution = solver.solve(self.env.model, seconds)
-        return {name: np.asarray(value) for name, value in solution._asdict().items()}
+        found = solver.solve(self.env.model, seconds)._asdict()
+        found |= {} if seconds is None else {"seconds": seconds}
+        return {name: np.asarray(value) for name, value in found.items()}
+
+    @functools.cached_property
+    def solution(self) -> optimum.Solution:
+        carried = self.env.solution
+        if carried is not None and carried.fingerprint == self.fingerprint():
+            return carried.arrays
+        return self.solve(None)
 
     def bounds(self) -> optimum.Bounds:
         return optimum.Bounds(float(self.solution["lower"]), float(self.solution["upper"]))
 
     def optimal_policy(self) -> Policy:
-        policy = agents.lookahead_policy(self.env.model, solver.Solution(**self.solution))  # type: ignore[arg-type]
-        if self._weight_at_horizon > _NOTICEABLE_WEIGHT:
-            _LOG.warning(
-                "Episodes are truncated after %d steps, where the discount has only fallen to "
-                "%.2g. Gaps and returns count those steps alone, while the bounds are for an "
-                "endless episode. Raise `horizon` or lower `discount` to bring them together.",
-                *(self.env.horizon, self._weight_at_horizon),
-            )
-        return policy
-
-    @property
-    def _weight_at_horizon(self) -> float:
-        return self.env.model.discount**self.env.horizon
+        model = self.env.model
+        arrays: dict[str, Any] = {k: x for k, x in self.solution.items() if k != "seconds"}
+        worst = worst_values(Dynamics(model, Budget()))
+        return agents.lookahead_policy(model, solver.Solution(**arrays), worst)
 
     def believing_on(self, test_env: object) -> Policy | None:
         return self.policy
@@ -72,10 +72,6 @@ class PomdpOptimum(optimum.Optimum):
         affordable = _EVALUATION_PRODUCTS / ((products + 1) * self.env.horizon)
         return min(super().episodes, max(int(affordable), 200))
 
-    @functools.cached_property
-    def _memoryless(self) -> tuple[np.ndarray, float]:
-        return best_memoryless(self.env.model)
-
     def baselines(self) -> dict[str, Policy]:
         model = self.env.model
         random = {"random": Policy(Uniform(model.actions))}
@@ -83,36 +79,27 @@ class PomdpOptimum(optimum.Optimum):
             return random
         return {
             "qmdp": agents.qmdp_policy(model, mdp_q_values(Dynamics(model, Budget()))),
-            "memoryless": Policy(agents.Memoryless(), as_table(self._memoryless[0])),
+            "memoryless": Policy(agents.Memoryless(), as_table(best_memoryless(model)[0])),
         } | random
 
     def values(self) -> optimum.Values:
-        model, lower = self.env.model, self.bounds().lower
-        uniform = np.full((model.symbols + 1, model.actions), 1 / model.actions)
-        exact = {"memoryless": self._memoryless[1], "random": memoryless_value(model, uniform)}
-        method = "endless episodes; optimal is the lower bound"
-        if self._weight_at_horizon > _NOTICEABLE_WEIGHT:  # Simulation would miss later losses.
-            return optimum.Values(method, {"optimal": lower} | exact)
-        gaps = self._qmdp_gaps()
+        model, lower, seconds = self.env.model, self.bounds().lower, None
+        if "seconds" in self.solution:
+            seconds = max(_SHARE_FOR_A_REFERENCE * float(self.solution["seconds"]), _LEAST_SECONDS)
+        if model.states >= solver.MANY_STATES:
+            _LOG.info("Finding the values of the reference agents.")
+        uniform = np.full((model.all_symbols, model.actions), 1 / model.actions)
+        exact = {
+            "memoryless": best_memoryless(model, seconds)[1],
+            "random": memoryless_value(model, uniform),
+        }
+        method = "endless episodes; optimal is the lower bound, and qmdp is"
+        dynamics = Dynamics(model, Budget(seconds, _QMDP_WORK))
+        returns = qmdp_returns(dynamics, self.solution["vectors"])
+        if not returns.size:
+            return optimum.Values(f"{method} too slow to simulate", {"optimal": lower} | exact)
         return optimum.Values(
-            f"{method}, and qmdp is from {len(gaps)} simulated episodes",
-            {"optimal": lower, "qmdp": lower - float(gaps.mean())} | exact,
-            {"qmdp": float(gaps.std(ddof=1) / np.sqrt(len(gaps)))},
+            f"{method} from {len(returns)} simulated episodes",
+            {"optimal": lower, "qmdp": float(returns.mean())} | exact,
+            {"qmdp": float(returns.std(ddof=1) / np.sqrt(len(returns)))},
         )
-
-    def _qmdp_gaps(self) -> np.ndarray:
-        """What QMDP loses in each episode. Its memory is the belief that the regrets need."""
-
-        @jax.jit
-        def gaps(best: Policy, qmdp: Policy, keys: Key) -> Array:
-            def gap(key: Key) -> Array:
-                steps, running = rollout.run_episode(self.env, qmdp, key)
-                regrets = jax.vmap(functools.partial(optimum.regrets, best))(steps.memory)
-                weights = running * self.env.model.discount ** jnp.arange(len(running))
-                return (weights * (steps.decision.probs * regrets).sum(-1)).sum()
-
-            return jax.lax.map(gap, keys, batch_size=_QMDP_BATCH)
-
-        batches = min(self.episodes // (2 * _QMDP_BATCH), _MOST_QMDP_BATCHES)
-        keys = jax.random.split(jax.random.key(0), batches * _QMDP_BATCH)
-        return np.asarray(gaps(self.policy, self.references["qmdp"], keys), np.float64)

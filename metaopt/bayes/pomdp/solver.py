@@ -6,19 +6,24 @@ from typing import NamedTuple
 import numpy as np
 
 from metaopt import checks
-from metaopt.bayes.pomdp.budget import Budget
+from metaopt.bayes.pomdp.budget import DEFAULT_WORK, Budget
 from metaopt.bayes.pomdp.dynamics import Dynamics, largest, stacked
 from metaopt.bayes.pomdp.informed import InformedBound
 from metaopt.bayes.pomdp.lower import LowerBound
+from metaopt.bayes.pomdp.paths import needed_vectors
 from metaopt.bayes.pomdp.upper import UpperBound
 from metaopt.bayes.pomdp.walkers import Walkers
 from metaopt.bayes.solving import TooLargeError
 from metaopt.envs.pomdp.model import Pomdp
 
 TOLERANCE = 1e-4
+# From this size on, even the first bounds take long enough to be announced.
+MANY_STATES = 1_000
 # Even if the bounds meet at once, the agent should be good at beliefs off its own path.
 _FEWEST_ROUNDS = 8
 _KEPT_POINTS = 256
+# Following the agent's paths may add this share to the budget.
+_SHARE_FOR_PATHS = 0.15
 _SECONDS_BETWEEN_LINES = 3.0
 _LOG = logging.getLogger(__name__)
 
@@ -28,11 +33,12 @@ class Solution(NamedTuple):
 
     Attributes:
         lower: The value of the start is at least this, and at most `upper`.
-        vectors: [vector, state]. V(b) ≥ max `vectors` @ b. The first is best at the start, and
-            the rest follow by how many sampled beliefs they are best at.
+        vectors: [vector, state]. V(b) ≥ max `vectors` @ b. First come those that are best on the
+            agent's own paths, and the rest follow by how many sampled beliefs they are best at.
         state_q_values: [state, action]. V(b) ≤ max b @ `state_q_values`.
         points: [point, state]: the most visited beliefs of the upper bound.
         point_values: Their values are at most these.
+        needed: How many of the first vectors the agent cannot do without.
     """
 
     lower: float
@@ -41,6 +47,7 @@ class Solution(NamedTuple):
     state_q_values: np.ndarray
     points: np.ndarray
     point_values: np.ndarray
+    needed: int = 0
 
 
 def solve(model: Pomdp, seconds: float | None = None, tolerance: float = TOLERANCE) -> Solution:
@@ -52,7 +59,8 @@ def solve(model: Pomdp, seconds: float | None = None, tolerance: float = TOLERAN
         model: A task's `model`. Its discount must be below 1.
         seconds: The time limit. None allows a fixed amount of work, of about 10 seconds, and
             gives the same result every time.
-        tolerance: Stop once the bounds are within this share of the value.
+        tolerance: Stop once the bounds are within this share of the value. A constant that is
+            added to every reward does not count as value.
 
     Returns:
         The bounds at the start, and the tables that give them elsewhere.
@@ -68,6 +76,8 @@ def solve(model: Pomdp, seconds: float | None = None, tolerance: float = TOLERAN
             "With a discount of 1 the rewards of an endless episode need not have a finite sum, "
             "so there are no bounds. Give the task a `discount` below 1, such as 0.999."
         )
+    if model.states >= MANY_STATES:
+        _LOG.info("Solving a POMDP of %s states.", f"{model.states:,}")
     budget = Budget(seconds)
     search = _Search(Dynamics(model, budget), tolerance)
     reported = 0.0
@@ -77,7 +87,8 @@ def solve(model: Pomdp, seconds: float | None = None, tolerance: float = TOLERAN
             _LOG.info("Solving, %.0f s: %s", reported, search)
     if reported:
         _LOG.info("Stopped after %.0f s: %s", budget.elapsed, search)
-    return search.solution()
+    extra = None if seconds is None else _SHARE_FOR_PATHS * seconds
+    return search.solution(Budget(extra, work=_SHARE_FOR_PATHS * DEFAULT_WORK))
 
 
 class _Search:
@@ -88,7 +99,7 @@ class _Search:
         self._informed = InformedBound(dynamics)
         self._lower, self._upper = LowerBound(dynamics), UpperBound(dynamics, self._informed)
         self._walkers = Walkers(dynamics, self._informed.state_q_values)
-        self._rounds = 0
+        self._rounds, self._blind = 0, self._lower.at_start
         self._work = {"lower": 0.0, "upper": 0.0}
         self._last_share = {"lower": 0.0, "upper": 0.0}
 
@@ -101,9 +112,19 @@ class _Search:
 
     @property
     def _wanted_width(self) -> float:
-        value = min(abs(self._lower.at_start), abs(self._upper.at_start))
-        # The second term lets a value of 0 be reached.
-        return max(self._tolerance * value, 1e-12 * np.abs(self._dynamics.rewards).max())
+        lower, upper = self._lower.at_start, self._upper.at_start
+        rewards = self._dynamics.rewards
+        # What is at stake between policies, which a shift of the rewards leaves as it is.
+        stake = max(lower - self._blind, np.ptp(rewards))
+        width = self._tolerance * min(abs(lower), abs(upper), stake)
+        # The other terms let a value of 0 be reached.
+        return max(width, 1e-12 * np.abs(rewards).max(), self._rounding)
+
+    @property
+    def _rounding(self) -> float:
+        """Each step rounds the values, and the discount lets those errors add up."""
+        size = max(abs(self._lower.at_start), abs(self._upper.at_start))
+        return float(8 * np.finfo(float).eps * size / (1 - self._dynamics.discount))
 
     def advance(self) -> bool:
         """Do one round, unless the bounds have met or the budget would not cover it."""
@@ -133,17 +154,20 @@ class _Search:
         self._lower.improve(stacked(sampled, visited), room, negligible)
         self._rounds += 1
 
-    def solution(self) -> Solution:
-        lower, upper = self._lower, self._upper
-        wins = np.bincount(lower.winners, minlength=len(lower.vectors)).astype(float)
-        wins[lower.winners[0]] = np.inf
+    def solution(self, budget: Budget) -> Solution:
+        lower, upper, vectors = self._lower, self._upper, self._lower.with_pruned()
+        needed = needed_vectors(self._dynamics, vectors, budget)
+        at_starts = np.unique(lower.winners[: len(self._dynamics.start_weights)])
+        wins = np.bincount(lower.winners, minlength=len(vectors)).astype(float)
+        wins[needed.vectors] += lower.points.shape[0] if needed.complete else 1
+        wins[at_starts] = np.inf
         visited = largest(upper.occupancy, _KEPT_POINTS, above=-1)
         return Solution(
-            lower.at_start,
-            # Bounds that have met may cross by a rounding error.
-            max(upper.at_start, lower.at_start),
-            lower.vectors[np.argsort(-wins, kind="stable")],
+            lower.at_start - self._rounding,
+            max(upper.at_start, lower.at_start) + self._rounding,
+            vectors[largest(wins, len(wins))],
             self._informed.state_q_values,
             upper.points[visited].toarray(),
             upper.values[visited],
+            len(np.union1d(at_starts, needed.vectors) if needed.complete else at_starts),
         )

@@ -21,7 +21,7 @@ _OCCUPANCY_DISCOUNT = 0.999
 
 
 class UpperBound:
-    """V(`points`[i]) ≤ `values`[i]. The first point is the start.
+    """V(`points`[i]) ≤ `values`[i]. The first points are the starts.
 
     The MDP has Q[i, a] = constants[i, a] + γ moves[i × actions + a] @ values.
 
@@ -36,15 +36,15 @@ class UpperBound:
         self.values, self.occupancy, self._due = np.zeros((3, 0))
         self._constants, self._moves = np.zeros((0, model.actions)), sparse.csr_array((0, 0))
         self._places: dict[complex, int] = {}
-        first = dynamics.start
+        first = dynamics.starts
         if model.states <= DENSE_STATES:  # The corners' values then improve with the rest.
-            others = np.eye(model.states)[~model.terminal & (model.start < 1)]
+            others = np.eye(model.states)[~model.terminal & (first.toarray().max(0) < 1)]
             first = stacked(first, sparse.csr_array(others))
         self._add(first, np.full(first.shape[0], np.inf), np.ones(first.shape[0]))
 
     @property
     def at_start(self) -> float:
-        return float(self.values[0])
+        return self._dynamics.at_start(self.values)
 
     def improve(self, lower: LowerBound, refreshed: int, room: int, negligible: float) -> None:
         """Renew the mixtures of some points, add points where those are loose, and solve.
@@ -185,9 +185,10 @@ class UpperBound:
     def _update_occupancy(self) -> None:
         arrivals = self._moves[self._greedy_rows(self._q_values(self.values))].T
         discount = min(self._dynamics.discount, _OCCUPANCY_DISCOUNT)
+        weights = self._dynamics.start_weights
         for _ in range(_SWEEPS):
             self.occupancy = discount * (arrivals @ self.occupancy)
-            self.occupancy[0] += 1
+            self.occupancy[: len(weights)] += weights
         self._dynamics.budget.spend(_SWEEPS * (3e4 + 2 * arrivals.nnz))
 
 

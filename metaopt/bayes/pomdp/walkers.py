@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from metaopt.bayes.pomdp.dynamics import Beliefs, Dynamics, stacked
+from metaopt.bayes.pomdp.dynamics import Beliefs, Dynamics, draw, stacked
 from metaopt.bayes.pomdp.lower import LowerBound
 
 _COUNT = 64
@@ -19,8 +19,8 @@ class Walkers:
     def __init__(self, dynamics: Dynamics, state_q_values: np.ndarray) -> None:
         self._dynamics, self._q_values = dynamics, state_q_values
         self._random = np.random.default_rng(0)
-        self._beliefs = dynamics.start[np.zeros(_COUNT, int)]
-        self._states = self._first_states()
+        self._states = dynamics.first_states(self._random, _COUNT)
+        self._beliefs = dynamics.starts[dynamics.start_of[self._states]]
 
     def sample(self, lower: LowerBound, count: int) -> Beliefs:
         """The next `count` beliefs, or a few more."""
@@ -38,23 +38,17 @@ class Walkers:
             ],
             lower.actions[lower.best(self._beliefs)[0]],
         )
-        move = self._draw(model.transitions.probabilities[states, actions])
+        move = draw(self._random, model.transitions.probabilities[states, actions])
         states = model.transitions.columns[states, actions, move]
-        symbols = self._draw(model.observations[actions, states])
+        symbols = draw(self._random, model.observations[actions, states])
 
         following = dynamics.successors(self._beliefs, actions)
-        rows = np.zeros(_COUNT, int)  # Into the start and then the successors.
+        rows = np.full(_COUNT, -1)  # Into the successors, and then the starts.
         shown = np.flatnonzero(following.symbol == symbols[following.pair])
-        rows[following.pair[shown]] = 1 + shown
-        rows[model.terminal[states] | (self._random.random(_COUNT) > dynamics.discount)] = 0
-        self._beliefs = stacked(dynamics.start, following.beliefs)[rows]
-        self._states = np.where(rows == 0, self._first_states(), states)
+        rows[following.pair[shown]] = shown
+        ended = model.terminal[states] | (self._random.random(_COUNT) > dynamics.discount)
+        ended |= rows < 0
+        self._states = np.where(ended, dynamics.first_states(self._random, _COUNT), states)
+        rows[ended] = len(following.mass) + dynamics.start_of[self._states[ended]]
+        self._beliefs = stacked(following.beliefs, dynamics.starts)[rows]
         return self._beliefs
-
-    def _first_states(self) -> np.ndarray:
-        model = self._dynamics.model
-        return self._random.choice(model.states, _COUNT, p=model.start)
-
-    def _draw(self, probabilities: np.ndarray) -> np.ndarray:
-        thresholds = probabilities.cumsum(1)
-        return (self._random.random((_COUNT, 1)) * thresholds[:, -1:] >= thresholds).sum(1)

@@ -1,7 +1,9 @@
 """Read a POMDP in Cassandra's `.POMDP` format. docs/pomdps.md lists the forms."""
 
-import array
+import io
 import itertools
+import json
+import re
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -12,6 +14,7 @@ from metaopt import checks
 from metaopt.checks import UsageError
 from metaopt.envs.pomdp import model
 from metaopt.envs.pomdp.model import Pomdp, Rows
+from metaopt.envs.pomdp.overrides import Overrides
 from metaopt.envs.pomdp.statements import (
     PREAMBLE,
     STARTS,
@@ -23,18 +26,19 @@ from metaopt.envs.pomdp.statements import (
     statements,
 )
 
-MAX_BYTES = 128 * 2**20
+_FOREIGN_COMMENT = re.compile(r"//|/\*|^(%|;|--|<!--)")
+_COSTS = ("cost", "costs")
 _ALL = slice(None)
 Index = int | slice
 
 
 def read(path: Path, discount: float | None = None) -> Pomdp:
     """The POMDP in a file. `discount` takes the place of the file's."""
-    if (size := path.stat().st_size) > MAX_BYTES:
-        raise UsageError(f"It holds {size / 2**20:,.0f} MiB; the limit is {MAX_BYTES >> 20} MiB.")
-    # Bytes that are not UTF-8, as in old comments, are kept apart from each other and harmless.
-    with path.open(encoding="utf-8-sig", errors="backslashreplace") as file:
-        return parse(file, discount)
+    model.check_file_size(path)
+    content = path.read_bytes()
+    # Bytes that do not decode, as in old comments, are kept apart from each other and harmless.
+    text = io.TextIOWrapper(io.BytesIO(content), json.detect_encoding(content), "backslashreplace")
+    return parse(text, discount)
 
 
 def parse(lines: Iterable[str], discount: float | None = None) -> Pomdp:
@@ -62,7 +66,8 @@ class _Names:
 
     def __init__(self, statement: Statement) -> None:
         words, self.meaning = statement.words, statement.keyword.removesuffix("s")
-        counted = len(words) == 1 and is_number(words[0])
+        _refuse_remarks(statement)
+        counted = len(words) == 1 and (is_number(words[0]) or words[0][0].isdigit())
         if counted and not _is_index(words[0]):
             raise UsageError(f"{statement.head} needs a count or names, not {words[0]:.40}.")
         self.count = int(words[0]) if counted else len(words)
@@ -93,6 +98,19 @@ class _Names:
         return list(self._indices)[index] if self._indices else str(index)
 
 
+def _refuse_remarks(statement: Statement) -> None:
+    """Almost any word can be a name, so a remark would pass for more states or actions."""
+    words = statement.words
+    remarks = [word for word in words if _FOREIGN_COMMENT.search(word)]
+    if len(words) > 1 and _is_index(words[0]) and int(words[0]) and not words[1][0].isdigit():
+        remarks.append(words[1])
+    if remarks:
+        raise UsageError(
+            f"{statement.head} takes a count or a list of names, and {remarks[0]!r:.40} looks like "
+            "the start of a comment. A comment begins with #."
+        )
+
+
 def _is_index(word: str) -> bool:
     return word.isascii() and word.isdigit() and len(word) < 19
 
@@ -115,7 +133,7 @@ class _Preamble:
             self.given[keyword] = statement
             if keyword in ("states", "actions", "observations"):
                 self.names[keyword] = _Names(statement)
-            if keyword == "values" and not (statement.says("reward") or statement.says("cost")):
+            if keyword == "values" and not statement.says("reward", "rewards", *_COSTS):
                 found = " ".join(statement.words)
                 raise UsageError(f"`values:` must be reward or cost, not {found!r:.40}.")
 
@@ -129,7 +147,7 @@ class _Preamble:
 
     @property
     def costs(self) -> bool:
-        return "values" in self.given and self.given["values"].says("cost")
+        return "values" in self.given and self.given["values"].says(*_COSTS)
 
     def start(self) -> np.ndarray:
         states, statement = self.names["states"], self.given.get("start")
@@ -155,18 +173,13 @@ class _Preamble:
 
 
 class _Probabilities:
-    """The T or O table, [action, state, column], kept as a sparse log of what was written.
-
-    Later statements override earlier ones. One that gives a whole row also hides the entries
-    that were logged for that row before it, so its zeros need no room.
-    """
+    """The T or O table, [action, state, column]."""
 
     def __init__(self, keyword: str, actions: _Names, states: _Names, columns: _Names) -> None:
         self._keyword, self._axes = keyword, (actions, states, columns)
         self._width = columns.count
         self._rows = np.arange(actions.count * states.count).reshape(actions.count, states.count)
-        self._places, self._values = array.array("q"), array.array("d")
-        self._hidden_before = np.zeros(self._rows.size, np.int64)
+        self._table = Overrides(f"`{keyword}:` statements", self._rows.size, self._width)
         self._lines = np.zeros(self._rows.size, np.int64)
 
     def add(self, statement: Statement, start: np.ndarray | None) -> None:
@@ -175,9 +188,9 @@ class _Probabilities:
         rows = self._rows[index[:2]]
         self._lines[rows] = statement.line
         if len(index) == 3 and not isinstance(column := index[2], slice):
-            self._log(rows * self._width + column, self._numbers(statement, 1))
+            self._table.write(rows, column, self._numbers(statement, 1))
             return
-        self._hidden_before[rows] = len(self._values)
+        self._table.clear(rows)
         states = self._axes[1].count
         if len(index) == 3:
             row = self._numbers(statement, 1).repeat(self._width)
@@ -190,43 +203,31 @@ class _Probabilities:
         elif statement.says("identity"):
             if states != self._width:
                 raise UsageError("`identity` needs as many observations as states.")
-            self._log(rows * self._width + np.arange(states), np.ones(1))
+            self._table.write(rows, np.arange(states), np.ones(1))
             return
         else:
-            matrix = self._numbers(statement, states * self._width)
+            matrix = self._numbers(statement, states * self._width).reshape(states, -1)
             self._lines[rows] = statement.lines[:: self._width]
-            self._log_nonzero(rows[..., 0], matrix)
+            state, columns = np.nonzero(matrix)
+            model.check_entries(f"`{self._keyword}:` statements", rows[..., 0].size, len(state))
+            self._table.write(rows[..., state], columns, matrix[state, columns])
             return
-        self._log_nonzero(rows, row)
+        columns = np.flatnonzero(row)
+        self._table.write(rows[..., None], columns, row[columns])
 
     def _numbers(self, statement: Statement, count: int) -> np.ndarray:
         return statement.numbers(count, 0, 1 + model.ROUNDING)
 
-    def _log_nonzero(self, rows: np.ndarray, values: np.ndarray) -> None:
-        nonzero = np.flatnonzero(values)
-        model.check_entries(f"`{self._keyword}:` statements", rows.size, len(nonzero))
-        self._log(rows[..., None] * self._width + nonzero, values[nonzero])
-
-    def _log(self, places: np.ndarray, values: np.ndarray) -> None:
-        model.check_entries(f"`{self._keyword}:` statements", len(self._values) + places.size)
-        self._places.frombytes(places.astype(np.int64).tobytes())
-        self._values.frombytes(np.full(places.shape or 1, values).tobytes())
-
     def matrix(self) -> sparse.csr_array:
         """[action × state, column], with rows that sum to 1."""
-        logged = np.array(self._places)
-        places, from_end = np.unique(logged[::-1], return_index=True)
-        latest = len(logged) - 1 - from_end
-        rows, columns = np.divmod(places, self._width)
-        values = np.array(self._values)[latest]
-        kept = (latest >= self._hidden_before[rows]) & (values > 0)
-        rows, columns, values = rows[kept], columns[kept], values[kept]
-        sums = np.bincount(rows, values, self._rows.size)
+        matrix = self._table.matrix()
+        rows = np.arange(self._rows.size).repeat(np.diff(matrix.indptr))
+        sums = np.bincount(rows, matrix.data, self._rows.size)
         wrong = np.abs(sums - 1) > model.ROUNDING
         if wrong.any():
             self._refuse(int(wrong.argmax()), sums[wrong.argmax()])
-        shape = self._rows.size, self._width
-        return sparse.csr_array((values / sums[rows], (rows, columns)), shape=shape)
+        matrix.data /= sums[rows]
+        return matrix
 
     def _refuse(self, row: int, total: float) -> None:
         actions, states, _ = self._axes
@@ -286,6 +287,11 @@ class _Body:
         by_action = Rows.of("transitions", self._tables["T"].matrix(), actions, states)
         transitions = Rows(*(table.swapaxes(0, 1).copy() for table in by_action))
         observations = self._tables["O"].matrix().toarray().reshape(actions, states, symbols)
+        if not self._rewards:
+            raise UsageError(
+                "The file ends with no `R:` statement, so it may have been cut short. If every "
+                "reward is 0, add `R: * : * : * : * 0`."
+            )
         rewards, costs = self._reward_table(transitions.columns, symbols), self._preamble.costs
         rewards = 0 - rewards if costs else rewards
         return Pomdp(transitions, observations, rewards, self._start, float(discount), costs)
@@ -300,12 +306,19 @@ class _Body:
         table = np.zeros(
             (states, actions, length if by_successor else 1, symbols if by_symbol else 1)
         )
+        # The transitions into each state, so that a statement about one need not search them all.
+        order = np.argsort(successors, axis=None, kind="stable")
+        ends = np.searchsorted(successors.ravel()[order], np.arange(states + 1))
         for (action, state, successor, symbol), values in self._rewards:
             part, reached = table[state, action], successors[state, action]
             if values.ndim == 2:
                 part[...] = values[reached]
-            elif successor == _ALL:
+            elif isinstance(successor, slice):
                 part[..., symbol] = values
+            elif state == _ALL:
+                places = order[ends[successor] : ends[successor + 1]]
+                places = places if action == _ALL else places[places // length % actions == action]
+                table.reshape(successors.size, -1)[places, symbol] = values
             else:
                 part[reached == successor, symbol] = values
         return table

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import hashlib
 import math
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from metaopt.checks import UsageError
 
 LIMITS = {"states": 50_000, "actions": 1_000, "observations": 10_000}
 MAX_ENTRIES = 30_000_000
+MAX_BYTES = 128 * 2**20
 # The environment pays rewards in float32, and learners square them.
 MAX_REWARD = 1e15
 # A row of probabilities that were rounded to three decimals may miss 1 by this much.
@@ -32,6 +34,11 @@ def check_entries(table: str, *shape: int) -> None:
     if math.prod(shape) > MAX_ENTRIES:
         product = " × ".join(f"{length:,}" for length in shape)
         raise UsageError(f"The {table} need {product} entries; the limit is {MAX_ENTRIES:,}.")
+
+
+def check_file_size(path: Path) -> None:
+    if (size := path.stat().st_size) > MAX_BYTES:
+        raise UsageError(f"It holds {size / 2**20:,.0f} MiB; the limit is {MAX_BYTES >> 20} MiB.")
 
 
 class Rows(NamedTuple):
@@ -71,6 +78,7 @@ class Pomdp:
         rewards: [s, a, k, o], where an axis that does not matter may have length 1.
         start: [s]: the probabilities of the first state.
         costs: Whether the source gave costs, of which `rewards` are the negatives.
+        seen_at_start: [s]: what the agent is shown of its first state, numbered from 0, if anything.
     """
 
     transitions: Rows
@@ -79,6 +87,7 @@ class Pomdp:
     start: np.ndarray
     discount: float
     costs: bool = False
+    seen_at_start: np.ndarray | None = None
 
     @property
     def states(self) -> int:
@@ -92,6 +101,17 @@ class Pomdp:
     def symbols(self) -> int:
         """The number of observations."""
         return self.observations.shape[-1]
+
+    @functools.cached_property
+    def first_symbols(self) -> np.ndarray:
+        """[s]: the symbol that an episode begins with. These come after the observations."""
+        seen = np.zeros(self.states, int) if self.seen_at_start is None else self.seen_at_start
+        return self.symbols + seen
+
+    @property
+    def all_symbols(self) -> int:
+        """The number of observations and first symbols."""
+        return int(self.first_symbols.max()) + 1
 
     @functools.cached_property
     def emissions(self) -> Rows:
@@ -114,7 +134,8 @@ class Pomdp:
     def terminal(self) -> np.ndarray:
         """[s]: whether every expected reward from here on is 0, whatever the agent does."""
         columns = self.transitions.columns.reshape(self.states, -1)
-        edges = columns.ravel(), np.arange(self.states).repeat(columns.shape[1])
+        # The graph routines of SciPy 1.14 take only 32-bit indices.
+        edges = columns.ravel(), np.arange(self.states, dtype=np.int32).repeat(columns.shape[1])
         backwards = sparse.csr_array((np.ones(columns.size), edges), shape=(self.states,) * 2)
         paying = np.flatnonzero(self.expected_rewards.any(1))
         if not paying.size:
@@ -125,9 +146,13 @@ class Pomdp:
     def digest(self) -> str:
         """A SHA-256 of everything that the optimal value depends on."""
         digest = hashlib.sha256(repr(float(self.discount)).encode())
-        for table in (*self.transitions, self.observations, self.rewards, self.start):
+        seen = () if self.seen_at_start is None else (self.seen_at_start,)
+        for table in (*self.transitions, self.observations, self.rewards, self.start, *seen):
             digest.update(repr(table.shape).encode() + (table + 0).tobytes())  # -0.0 + 0 is 0.0.
         return digest.hexdigest()
+
+    def __fingerprint__(self) -> str:
+        return self.digest
 
     def __eq__(self, other: Any) -> bool:
         return isinstance(other, Pomdp) and (self.digest, self.costs) == (other.digest, other.costs)

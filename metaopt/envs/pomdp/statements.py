@@ -13,6 +13,7 @@ TABLES = ("T", "O", "R")
 PREAMBLE = ("discount", "values", "states", "actions", "observations")
 STARTS = ("start", "start include", "start exclude")
 _KEYWORDS = {keyword.lower(): keyword for keyword in TABLES + PREAMBLE + STARTS}
+_MOST_FIELDS = {"T": 3, "O": 3, "R": 4}
 _NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 
 
@@ -35,8 +36,8 @@ class Statement:
     def head(self) -> str:
         return f"`{self.keyword}: {' : '.join(self.fields)}`".replace(": `", ":`")
 
-    def says(self, word: str) -> bool:
-        return len(self.words) == 1 and self.words[0].lower() == word
+    def says(self, *choices: str) -> bool:
+        return len(self.words) == 1 and self.words[0].lower() in choices
 
     def numbers(self, count: int, low: float, high: float) -> np.ndarray:
         """The words, which must be `count` numbers from `low` to `high`."""
@@ -88,7 +89,8 @@ def statements(lines: Iterable[str]) -> Iterator[Statement]:
             statement.words.append(word)
             statement.lines.append(line)
         elif statement.fields and not statement.words:
-            awaits_field = True
+            # Some programs put a colon before an entry's number too.
+            awaits_field = len(statement.fields) < _MOST_FIELDS[statement.keyword]
         else:
             following = _take_keyword(statement, line)
             yield from _finished(statement)
@@ -102,7 +104,7 @@ def _words(lines: Iterable[str]) -> Iterator[tuple[int, str]]:
     sign = ""  # The format lets a sign stand apart from its number.
     for line, text in enumerate(lines, 1):
         if "\0" in text:
-            raise fault(line, "This is not UTF-8 text. If it is UTF-16, save it as UTF-8.")
+            raise fault(line, "This is not text in UTF-8 or UTF-16.")
         for word in text.partition("#")[0].replace(":", " : ").split():
             if sign and not is_number(sign + word):
                 yield line, sign

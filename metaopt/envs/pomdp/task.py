@@ -1,8 +1,10 @@
 """A POMDP as an environment."""
 
 import dataclasses
+import hashlib
 import math
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,14 +15,16 @@ import numpy as np
 from metaopt import checks
 from metaopt.checks import UsageError
 from metaopt.envs.finite.mdp_files import naming
-from metaopt.envs.pomdp import cassandra, tables
+from metaopt.envs.pomdp import cassandra, pomdpx, tables
 from metaopt.envs.pomdp.model import Pomdp
 from metaopt.types import Array, Discrete, Key, Spec, TimeStep
 
 # By default an episode is truncated where the discount has fallen to this, or at the longest.
 NEGLIGIBLE_WEIGHT = 1e-3
-LONGEST_DEFAULT_HORIZON = 1_000
+LONGEST_DEFAULT_HORIZON = 10_000
+UNDISCOUNTED_HORIZON = 1_000
 MAX_HORIZON = 100_000
+_READERS = {".json": tables, ".npz": tables, ".pomdpx": pomdpx, ".xml": pomdpx}
 
 
 class Hidden(NamedTuple):
@@ -29,15 +33,43 @@ class Hidden(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
+class CarriedSolution:
+    """A solver's arrays, which compare by their content.
+
+    Attributes:
+        fingerprint: That of the model which they solve.
+    """
+
+    fingerprint: str
+    digest: str
+    arrays: Mapping[str, np.ndarray] = dataclasses.field(compare=False, repr=False)
+
+    @classmethod
+    def of(cls, fingerprint: str, arrays: Mapping[str, np.ndarray]) -> "CarriedSolution":
+        digest = hashlib.sha256()
+        for name, array in sorted(arrays.items()):
+            digest.update(f"{name} {array.shape}".encode() + array.tobytes())
+        return cls(fingerprint, digest.hexdigest(), arrays)
+
+    def __fingerprint__(self) -> str:
+        return self.fingerprint + self.digest
+
+
+@dataclasses.dataclass(frozen=True)
 class PomdpTask:
     """Shows a model's observations, and hides its state and its rewards.
 
-    The first action comes before any observation, so an episode opens with the extra symbol
-    `model.symbols`. It terminates once no reward can follow, and is truncated at `horizon`.
+    The first action comes before any observation, so an episode begins with an extra symbol, of
+    `model.first_symbols`. It terminates once no reward can follow, and is truncated at `horizon`.
+
+    Attributes:
+        solution: What gaps are measured against, in place of the solver's default. A run's task
+            carries the one in the run's folder.
     """
 
     model: Pomdp
     horizon: int
+    solution: CarriedSolution | None = dataclasses.field(default=None, repr=False, kw_only=True)
 
     def __post_init__(self) -> None:
         checks.count(1, MAX_HORIZON, horizon=self.horizon)
@@ -45,7 +77,7 @@ class PomdpTask:
     @property
     def spec(self) -> Spec:
         return Spec(
-            observation=Discrete(self.model.symbols + 1),
+            observation=Discrete(self.model.all_symbols),
             action=Discrete(self.model.actions),
             horizon=self.horizon,
             discount=self.model.discount,
@@ -54,8 +86,8 @@ class PomdpTask:
 
     def reset(self, key: Key) -> tuple[Hidden, TimeStep]:
         state = _draw(jax.random.uniform(key, dtype=jnp.float32), _thresholds(self.model.start))
-        nothing = jnp.asarray(self.model.symbols, jnp.int32)
-        return Hidden(state, jnp.zeros((), jnp.int32)), TimeStep.make(nothing)
+        symbol = jnp.asarray(self.model.first_symbols, jnp.int32)[state]
+        return Hidden(state, jnp.zeros((), jnp.int32)), TimeStep.make(symbol)
 
     def step(self, key: Key, hidden: Hidden, action: Array) -> tuple[Hidden, TimeStep]:
         model = self.model
@@ -87,6 +119,8 @@ def as_task(model: Pomdp, horizon: int | None = None) -> PomdpTask:
     """The model as an environment. By default, its episodes last until the rest matters little."""
     if horizon is not None:
         return PomdpTask(model, horizon)
+    if model.discount == 1:
+        return PomdpTask(model, UNDISCOUNTED_HORIZON)
     if model.discount**LONGEST_DEFAULT_HORIZON > NEGLIGIBLE_WEIGHT:
         return PomdpTask(model, LONGEST_DEFAULT_HORIZON)
     steps = math.log(NEGLIGIBLE_WEIGHT, model.discount) if model.discount else 1
@@ -106,7 +140,8 @@ def pomdp(
     """Your own POMDP, from a file or from tables.
 
     Args:
-        path: A `.json` or `.npz` file of the tables. Any other is read in Cassandra's format.
+        path: A `.json` or `.npz` file of the tables, or a `.pomdpx` file. Any other is read in
+            Cassandra's `.POMDP` format.
         transitions: [state, action, next state], in place of `path`.
         observations: [action, next state, observation], or [next state, observation].
         rewards: [state, action], which the axes [next state, observation] may follow; or [state].
@@ -143,6 +178,5 @@ def _read(path: str | os.PathLike[str], discount: float | None) -> Pomdp:
     file = Path(path).expanduser()
     if not file.is_file():
         raise UsageError(f"There is no POMDP file at {file}.")
-    reader = tables if file.suffix.lower() in (".json", ".npz") else cassandra
     with naming(file):
-        return reader.read(file, discount)
+        return _READERS.get(file.suffix.lower(), cassandra).read(file, discount)

@@ -14,6 +14,8 @@ from metaopt.bayes.pomdp import mixtures, solve, solver
 from metaopt.bayes.pomdp.budget import Budget
 from metaopt.bayes.pomdp.dynamics import Dynamics
 from metaopt.bayes.pomdp.memoryless import best_memoryless, memoryless_value
+from metaopt.bayes.pomdp.qmdp import qmdp_returns
+from metaopt.envs.pomdp import cassandra
 from metaopt.envs.pomdp.tables import from_tables
 
 KEY = jax.random.key(0)
@@ -148,11 +150,29 @@ def test_a_discount_of_one_gets_no_bounds_and_says_why():
         optimum.values()
 
 
-def test_a_horizon_that_cuts_off_much_is_warned_of_and_simulates_no_value(caplog):
-    optimum = optimum_of(make_env("tiger", horizon=5))
-    assert list(optimum.values().agents) == ["optimal", "memoryless", "random"]
-    assert optimum.values().agents["memoryless"] == pytest.approx(-1 / (1 - 0.95))
-    assert optimum.policy and "truncated after 5 steps" in caplog.text
+def test_the_references_values_do_not_depend_on_the_horizon():
+    values = optimum_of(make_env("tiger", horizon=5)).values().agents
+    assert values["memoryless"] == pytest.approx(-1 / (1 - 0.95))
+    assert values["qmdp"] == pytest.approx(19.3714, abs=1e-3)
+
+
+def ring(states, discount):
+    """Stay, or step on. Only the last state pays, and nothing is shown."""
+    lines = [f"discount: {discount} states: {states} actions: 2 observations: 1 start: 0"]
+    lines += [f"T: 1 : {state} : {(state + 1) % states} 1" for state in range(states)]
+    return cassandra.parse([*lines, f"T: 0 identity O: * uniform R: * : {states - 1} : * : * 1"])
+
+
+def test_a_memoryless_value_is_exact_on_a_long_chain_that_mixes_slowly():
+    value = memoryless_value(ring(600, 0.999), np.eye(2)[[1, 1]])
+    assert value == pytest.approx(0.999**599 / (1 - 0.999**600), rel=1e-9)
+
+
+def test_qmdp_is_simulated_only_as_far_as_the_budget_goes():
+    model, vectors = ring(4, 0.5), np.zeros((1, 4))
+    returns = qmdp_returns(Dynamics(model, Budget(work=1e9)), vectors)
+    np.testing.assert_allclose(returns, np.full(500, 0.5**3 / 0.5), atol=2e-4)
+    assert not qmdp_returns(Dynamics(model, Budget(work=2e6)), vectors).size
 
 
 def test_a_model_without_rewards_is_worth_nothing():
@@ -235,3 +255,14 @@ def test_the_memoryless_search_matches_every_deterministic_policy():
 def test_a_long_t_maze_is_solved():
     found = solve(make_env("t_maze", length=60).model, seconds=120)
     assert [found.lower, found.upper] == pytest.approx([4 * (1 - 1 / 120) ** 62] * 2, rel=2e-4)
+
+
+@pytest.mark.parametrize("length", [50, pytest.param(120, marks=pytest.mark.slow)])
+def test_the_optimal_agent_earns_the_lower_bound_in_a_long_t_maze(length):
+    env = make_env("t_maze", length=length)
+    optimum = optimum_of(env)
+    result = metaopt.score(optimum.policy, env, episodes=16, references=False, worst=0)
+    # Where the bounds stay apart, the agent may know the way to one goal alone.
+    won = 4 * env.spec.discount ** (length + 2)
+    assert result.gap == pytest.approx(0, abs=1e-6)
+    assert optimum.bounds().lower - 4 * result.total_stderr - 1e-5 <= result.total <= won + 1e-5

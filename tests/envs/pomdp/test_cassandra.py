@@ -32,7 +32,7 @@ R: water : * : * : * -1
 R: * : * : damp : dark 4
 """
 )
-TRIVIAL = "T: * identity\nO: * uniform\n"
+TRIVIAL = "T: * identity\nO: * uniform\nR: * : * : * : * 0\n"
 
 
 def parse(text):
@@ -53,7 +53,7 @@ def test_a_file_gives_the_tables_worked_out_by_hand():
 
 
 def test_costs_are_negative_rewards():
-    costs = parse(PLANT.replace("reward", "cost"))
+    costs = parse(PLANT.replace("reward", "costs"))
     np.testing.assert_array_equal(costs.expected_rewards, -parse(PLANT).expected_rewards)
 
 
@@ -61,6 +61,12 @@ SAVED_AS = {
     "crlf": PLANT.replace("\n", "\r\n").encode(),
     "cr": PLANT.replace("\n", "\r").encode(),
     "bom": PLANT.encode("utf-8-sig"),
+    "utf-16": PLANT.encode("utf-16"),
+    "utf-16 big-endian": PLANT.encode("utf-16-be"),
+    "plural": PLANT.replace("reward", "rewards").encode(),
+    "colon before a number": re.sub(r" (-?\d)\n(?=O|R|$)", r" : \1\n", PLANT)
+    .replace("0 : 1", "0 1")
+    .encode(),
     "latin-1 comment": ("# Müller: T: x\n" + PLANT).encode("latin-1"),
     "comments everywhere": PLANT.replace("\n", "#: 1 \u2028 2 \f 3\n\n").encode(),
     "one line": PLANT.replace("\n", "\t").encode(),
@@ -109,7 +115,7 @@ def random_statements(rng, sizes):
     shapes = dict(T=(actions, states, states), O=(actions, states, symbols))
     tables = {name: np.full(shape, 1 / shape[-1]) for name, shape in shapes.items()}
     tables["R"] = np.zeros((actions, states, states, symbols))
-    lines = ["T: * uniform", "O: * : * uniform"]
+    lines = ["T: * uniform", "O: * : * uniform", "R: * : * : * : * 0"]
 
     def write(name, index, values):
         fields = " : ".join("*" if i == slice(None) else str(i) for i in index)
@@ -178,7 +184,12 @@ def test_random_files_equal_dense_tables_written_in_order():
         (": dark 4", ":", "line 17: The file ends in the middle of"),
         ("dark 4", "dark 4\ndiscount: 0.5", "line 18: `discount:` must come before the tables"),
         ("discount", "A plant\ndiscount", "line 1: Found 'A' before any statement"),
-        ("discount", "d\0i\0", "line 1: This is not UTF-8 text"),
+        ("discount", "d\0i\0", "line 1: This is not text in UTF-8"),
+        ("dry damp wet", "3 // three rooms here", "line 3: .* '//' looks like .* begins with #"),
+        ("dry damp wet", "3 rooms", "line 3: .* 'rooms' looks like the start of a comment"),
+        ("wait water", "wait water % or not", "line 4: .* '%' looks like the start of a comment"),
+        ("dry damp wet", "3;", "line 3: `states:` needs a count or names"),
+        (PLANT[PLANT.index("R:") :], "", "line 12: The file ends with no `R:` statement"),
     ],
 )
 def test_a_fault_is_refused_with_its_line(old, new, message):
