@@ -66,7 +66,10 @@ def test_the_t_maze_pays_for_following_its_sign_and_then_ends(length):
         assert shown.reward.sum() == pytest.approx(reward)
 
 
-@pytest.mark.parametrize(("discount", "horizon"), [(0, 1), (0.5, 10), (0.95, 135), (0.999, 6905), (0.9999, 10_000), (1, 1000)])
+@pytest.mark.parametrize(
+    ("discount", "horizon"),
+    [(0, 1), (0.5, 10), (0.95, 135), (0.999, 6905), (0.9999, 10_000), (1, 1000)],
+)
 def test_the_default_horizon_follows_the_discount(discount, horizon):
     assert make_env("tiger", discount=discount).spec.horizon == horizon
 

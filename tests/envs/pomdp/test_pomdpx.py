@@ -32,7 +32,9 @@ def document(variables, start, moves, shows, rewards):
 
 
 def state(name, values, seen="false"):
-    return f'<StateVar vnamePrev="{name}0" vnameCurr="{name}1" fullyObs="{seen}">{values}</StateVar>'
+    return (
+        f'<StateVar vnamePrev="{name}0" vnameCurr="{name}1" fullyObs="{seen}">{values}</StateVar>'
+    )
 
 
 TWO = "<NumValues>2</NumValues>"
