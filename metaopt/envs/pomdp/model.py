@@ -78,7 +78,7 @@ class Pomdp:
         rewards: [s, a, k, o], where an axis that does not matter may have length 1.
         start: [s]: the probabilities of the first state.
         costs: Whether the source gave costs, of which `rewards` are the negatives.
-        seen_at_start: [s]: what the agent is shown of its first state, numbered from 0, if anything.
+        seen_at_start: [s]: what the agent sees of its first state, if anything, numbered from 0.
     """
 
     transitions: Rows
