@@ -26,13 +26,19 @@ Distribution = Any  # A distrax distribution, or anything with sample, log_prob 
 Forecast = Literal["bernoulli", "categorical", "normal", "lomax"]
 
 
+class _Unstated(float):
+    """The discount of a task that states none. It reads as 1, and stays itself when passed on."""
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Spec:
     """What an agent or a learner needs to know about an environment.
 
     Attributes:
         horizon: No episode is longer than this.
-        discount: The discount of the task's own objective; 1 for a plain sum of rewards.
+        discount: The discount of the task's own objective; 1 for a plain sum of rewards. Learners
+            train at it. If it is left out, the task is scored by the plain sum, and a learner
+            keeps its own discount.
         truncates: Whether an episode can be cut short, so that learners have to bootstrap.
         forecast: Set on prediction tasks alone: the family in which a network predicts the
             next observation. The action is then a guess at it, which the task ignores.
@@ -47,7 +53,7 @@ class Spec:
     observation: Space
     action: Space
     horizon: int
-    discount: float = 1.0
+    discount: float = _Unstated(1.0)
     truncates: bool = True
     forecast: Forecast | None = None
     hides_reward: bool = False
@@ -63,6 +69,11 @@ class Spec:
         checks.fraction(discount=self.discount)
         if self.forecast is not None:
             checks.choice("forecast", self.forecast, get_args(Forecast))
+
+    @property
+    def states_discount(self) -> bool:
+        """Whether `discount` was given, be it 1."""
+        return not isinstance(self.discount, _Unstated)
 
 
 class TimeStep(NamedTuple):

@@ -11,14 +11,14 @@ from metaopt import checks, rollout
 from metaopt.agents.actor_critic import actor_critic
 from metaopt.agents.network import NetworkAgent
 from metaopt.learners.base import BaseLearner, Discount, check_discount, episode_metrics
-from metaopt.learners.optimiser import ADAM, Method, Optimiser, Schedule, annealed
+from metaopt.learners.optimiser import Optimiser, OptimiserConfig, Schedule, annealed
 from metaopt.losses.returns import vtrace
 from metaopt.networks.config import NetworkConfig
 from metaopt.types import Array, Box, Key, Memory, Metrics, Params, Policy, State
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class ImpalaConfig:
+class ImpalaConfig(OptimiserConfig):
     """The defaults are section B.2 of Mikulik et al.'s supplement.
 
     Attributes:
@@ -29,8 +29,8 @@ class ImpalaConfig:
         final_temperature: Anneal a discrete policy's temperature linearly from 1 to this value.
             The temperature multiplies `entropy_cost` and divides the logits, so the policy grows
             sharp without having to learn larger weights while its step size dies away.
-        centre_rewards: Subtract the batch's mean reward, which keeps values small. It leaves the
-            best policy unchanged only where all episodes have the same length.
+        centre_rewards: Subtract the batch's mean reward, which keeps values small. A new run
+            turns it off where actions can end an episode, as it would change the best policy.
         value_cost: The weight of half the squared value error.
     """
 
@@ -46,7 +46,6 @@ class ImpalaConfig:
     centre_rewards: bool = False
     value_cost: float = 0.48
     max_gradient_norm: float = 1.0
-    optimiser: Method = ADAM
 
     def __post_init__(self) -> None:
         checks.count(batch_size=self.batch_size, unroll_length=self.unroll_length)
@@ -87,7 +86,7 @@ class Impala(BaseLearner[NetworkConfig, ImpalaConfig]):
     @property
     def _optimiser(self) -> Optimiser:
         groups = {"network": ("trunk", "actor", *self.agent.critic_parts)}
-        return Optimiser(groups, self.config.max_gradient_norm, method=self.config.optimiser)
+        return self.config.make_optimiser(groups, self.config.max_gradient_norm)
 
     def init(self, key: Key) -> ImpalaState:
         params_key, actors_key = jax.random.split(key)

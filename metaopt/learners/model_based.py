@@ -12,7 +12,7 @@ from metaopt import checks, rollout
 from metaopt.agents.latent import Explorer, LatentAgent
 from metaopt.agents.world_model import WorldModel, require_modellable
 from metaopt.learners.base import BaseLearner, episode_metrics
-from metaopt.learners.optimiser import ADAM, Method, Optimiser
+from metaopt.learners.optimiser import Optimiser, OptimiserConfig
 from metaopt.learners.replay import MAX_CAPACITY, Record, Replay, records_per_env
 from metaopt.networks.rssm import Latent, RssmConfig
 from metaopt.types import Array, Average, Key, Metrics, Params, Policy, State
@@ -21,7 +21,7 @@ _CONTINUATION_WEIGHT = 10.0
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class ModelBasedConfig:
+class ModelBasedConfig(OptimiserConfig):
     """An update gathers `num_envs` × `unroll_length` steps, then takes `gradient_steps`.
 
     Attributes:
@@ -51,7 +51,6 @@ class ModelBasedConfig:
     learning_rate: float = 6e-4
     max_gradient_norm: float = 100.0
     adam_epsilon: float = 1e-7
-    optimiser: Method = ADAM
 
     def __post_init__(self) -> None:
         checks.count(
@@ -128,7 +127,7 @@ class ModelBasedLearner(BaseLearner[RssmConfig, Config]):
     def _optimiser(self) -> Optimiser:
         groups = {name: (name,) for name in self.rates}
         config = self.config
-        return Optimiser(groups, config.max_gradient_norm, config.adam_epsilon, config.optimiser)
+        return config.make_optimiser(groups, config.max_gradient_norm, config.adam_epsilon)
 
     def init(self, key: Key) -> ModelBasedState:
         config, spec = self.config, self.env.spec

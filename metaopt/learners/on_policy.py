@@ -14,7 +14,7 @@ from metaopt.agents.inputs import Moments
 from metaopt.agents.network import NetworkAgent
 from metaopt.learners.auxiliary import Auxiliary, Outcome
 from metaopt.learners.base import BaseLearner, Discount, check_discount, episode_metrics
-from metaopt.learners.optimiser import ADAM, Descent, Method, Optimiser
+from metaopt.learners.optimiser import Descent, Optimiser, OptimiserConfig
 from metaopt.networks.config import NetworkConfig
 from metaopt.types import Array, Box, Key, Memory, Metrics, Params, Policy, State
 
@@ -22,7 +22,7 @@ _SCALED_REWARD_LIMIT = 10.0
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class OnPolicyConfig:
+class OnPolicyConfig(OptimiserConfig):
     """How experience is gathered, and the policy's step size.
 
     Attributes:
@@ -30,15 +30,17 @@ class OnPolicyConfig:
         discount: `task` or None takes the task's.
         scale_rewards: Divide rewards by the running standard deviation of the discounted return,
             and standardise them as an auxiliary loss's target.
+        clip_rewards: Clip scaled rewards at ±10. That would undervalue a rare, large reward, so a
+            new run turns it off, unless it is a pinned experiment on its own task.
     """
 
     num_envs: int = 16
     unroll_length: int = 128
     discount: Discount = 0.99
     scale_rewards: bool = True
+    clip_rewards: bool = True
     learning_rate: float = 3.5e-4
     max_gradient_norm: float = 0.5
-    optimiser: Method = ADAM
 
     def __post_init__(self) -> None:
         checks.count(num_envs=self.num_envs, unroll_length=self.unroll_length)
@@ -116,7 +118,7 @@ class OnPolicyLearner(BaseLearner[NetworkConfig, Config]):
             groups["auxiliary"] = ("trunk", "auxiliary")
         if not self.auxiliary or self._clips_separately:
             groups["policy"] += ("trunk",)
-        return Optimiser(groups, self.config.max_gradient_norm, 1e-5, self.config.optimiser)
+        return self.config.make_optimiser(groups, self.config.max_gradient_norm, 1e-5)
 
     @property
     def _clips_separately(self) -> bool:
@@ -252,7 +254,9 @@ class OnPolicyLearner(BaseLearner[NetworkConfig, Config]):
             scale.returns.updated(returns, self.shards.mean),
             running,
         )
-        scaled = jnp.clip(reward / scale.returns.std, -_SCALED_REWARD_LIMIT, _SCALED_REWARD_LIMIT)
+        scaled = reward / scale.returns.std
+        if self.config.clip_rewards:
+            scaled = jnp.clip(scaled, -_SCALED_REWARD_LIMIT, _SCALED_REWARD_LIMIT)
         return scaled, scale
 
 

@@ -1,6 +1,7 @@
 """Gradient steps on groups of parameters, with step sizes given at each update for sweeps."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, NamedTuple
 
@@ -18,6 +19,26 @@ Method = Any
 ADAM = "adam"
 
 
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class OptimiserConfig:
+    """What every learner's settings say of its optimiser.
+
+    Attributes:
+        transpose_recurrent_kernels: Show the optimiser a recurrent cell's kernels, which are stored
+            [out, in], as [in, out], which optax assumes. Muon scales its steps by those sizes.
+            A new run turns it on, unless it is a pinned experiment that was tuned without it.
+    """
+
+    optimiser: Method = ADAM
+    transpose_recurrent_kernels: bool = False
+
+    def make_optimiser(
+        self, groups: Mapping[str, tuple[str, ...]], max_gradient_norm: float, epsilon: float = 1e-8
+    ) -> "Optimiser":
+        transposes = self.transpose_recurrent_kernels
+        return Optimiser(groups, max_gradient_norm, epsilon, self.optimiser, transposes)
+
+
 def annealed(schedule: Schedule, progress: Array) -> Array:
     """The factor on a step size, as `progress` goes from 0 to 1."""
     if schedule == "cosine":
@@ -27,12 +48,7 @@ def annealed(schedule: Schedule, progress: Array) -> Array:
 
 def transformation_at(method: Method) -> Callable[[float | Array], optax.GradientTransformation]:
     """The function from a step size to the transformation that `learner.optimiser` names."""
-    found = method
-    if isinstance(method, str) and plugins.is_reference(method):
-        found = plugins.resolve(method)
-    elif isinstance(method, str):
-        checks.choice("optimiser", method, (name for name in dir(optax) if name.islower()))
-        found = getattr(optax, method)
+    found = _found(method)
     if _is_transformation(found):
         return lambda _: optax.GradientTransformation(*found)
     wanted = (
@@ -46,6 +62,34 @@ def transformation_at(method: Method) -> Callable[[float | Array], optax.Gradien
     if not _is_transformation(example):
         raise checks.UsageError(f"{wanted}, but it gave {example!r:.200}.")
     return found
+
+
+def is_finished(method: Method) -> bool:
+    """Whether it is a transformation already, which no step size can reach."""
+    return _is_transformation(_found(method))
+
+
+def _found(method: Method) -> Any:
+    if not isinstance(method, str):
+        return method
+    if plugins.is_reference(method):
+        return plugins.resolve(method)
+    checks.choice("optimiser", method, (name for name in dir(optax) if name.islower()))
+    return getattr(optax, method)
+
+
+def _on_transposed_kernels(inner: optax.GradientTransformation) -> optax.GradientTransformation:
+    def flip(path: tuple[Any, ...], leaf: Array) -> Array:
+        name = jax.tree_util.keystr(path[-2:], simple=True, separator="/")
+        return leaf.T if name in ("kernels/input", "kernels/hidden") else leaf
+
+    flipped = functools.partial(jax.tree.map_with_path, flip)
+
+    def update(gradients: Params, state: State, params: Params = None) -> tuple[Params, State]:
+        updates, state = inner.update(flipped(gradients), state, flipped(params))
+        return flipped(updates), state
+
+    return optax.GradientTransformation(lambda params: inner.init(flipped(params)), update)
 
 
 def _is_transformation(value: Any) -> bool:
@@ -74,6 +118,7 @@ class Optimiser:
     max_gradient_norm: float
     epsilon: float = 1e-8
     method: Method = ADAM
+    transpose_recurrent_kernels: bool = True
 
     def init(self, params: Params) -> State:
         transformation = self._adam if self.method == ADAM else self._chosen(1.0)
@@ -117,7 +162,8 @@ class Optimiser:
         return optax.flatten(optax.chain(self._clip, optax.scale_by_adam(eps=self.epsilon)))
 
     def _chosen(self, rate: float | Array) -> optax.GradientTransformation:
-        return optax.chain(self._clip, transformation_at(self.method)(rate))
+        chosen = optax.chain(self._clip, transformation_at(self.method)(rate))
+        return _on_transposed_kernels(chosen) if self.transpose_recurrent_kernels else chosen
 
     def _members(self, group: str, tree: Params) -> Params:
         return {name: tree[name] for name in self.groups[group]}

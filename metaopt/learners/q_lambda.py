@@ -18,7 +18,7 @@ from metaopt import checks, rollout
 from metaopt.agents.inputs import Moments
 from metaopt.agents.network import NetworkAgent
 from metaopt.learners.base import BaseLearner, Discount, check_discount, episode_metrics
-from metaopt.learners.optimiser import ADAM, Method, Optimiser, Schedule, annealed
+from metaopt.learners.optimiser import Optimiser, OptimiserConfig, Schedule, annealed
 from metaopt.learners.short_episodes import Shortened, full_episodes_only
 from metaopt.networks.config import NetworkConfig
 from metaopt.types import (
@@ -38,7 +38,7 @@ _OFFSET_RATE = 0.4
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class QLambdaConfig:
+class QLambdaConfig(OptimiserConfig):
     """Rewards are measured in their own running standard deviation, so no setting has units.
 
     Attributes:
@@ -72,7 +72,6 @@ class QLambdaConfig:
     short_episodes: float = 0.9
     averaging: float = 0.15
     max_gradient_norm: float = 10.0
-    optimiser: Method = ADAM
 
     def __post_init__(self) -> None:
         checks.count(num_envs=self.num_envs, unroll_length=self.unroll_length)
@@ -189,7 +188,7 @@ class QLambda(BaseLearner[NetworkConfig, QLambdaConfig]):
     @property
     def _optimiser(self) -> Optimiser:
         groups = {"network": ("trunk", "actor", "critic")}
-        return Optimiser(groups, self.config.max_gradient_norm, method=self.config.optimiser)
+        return self.config.make_optimiser(groups, self.config.max_gradient_norm)
 
     def params(self, state: QLambdaState) -> Params:
         return state.average

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from metaopt import checks, episodes, hardware
 from metaopt.agents.network import NetworkAgent
 from metaopt.learners.base import BaseLearner
-from metaopt.learners.optimiser import ADAM, Method, Optimiser, Schedule, annealed
+from metaopt.learners.optimiser import Optimiser, OptimiserConfig, Schedule, annealed
 from metaopt.networks.config import NetworkConfig
 from metaopt.types import Array, Key, Memory, Metrics, Params, Percept, State
 
@@ -19,7 +19,7 @@ _SEGMENT = 8
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class SupervisedConfig:
+class SupervisedConfig(OptimiserConfig):
     """The defaults are section B.2 of Mikulik et al.'s supplement.
 
     Attributes:
@@ -30,7 +30,6 @@ class SupervisedConfig:
     learning_rate: float = 1e-4
     schedule: Schedule = "constant"
     max_gradient_norm: float = 1.0
-    optimiser: Method = ADAM
 
     def __post_init__(self) -> None:
         checks.count(batch_size=self.batch_size)
@@ -61,7 +60,7 @@ class Supervised(BaseLearner[NetworkConfig, SupervisedConfig]):
     @property
     def _optimiser(self) -> Optimiser:
         groups = {"network": ("trunk", "actor")}
-        return Optimiser(groups, self.config.max_gradient_norm, method=self.config.optimiser)
+        return self.config.make_optimiser(groups, self.config.max_gradient_norm)
 
     def init(self, key: Key) -> SupervisedState:
         params = self.agent.init(key)

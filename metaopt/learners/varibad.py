@@ -117,7 +117,7 @@ class Varibad(BaseLearner[VaribadNetwork, VaribadConfig]):
     @property
     def _optimiser(self) -> Optimiser:
         groups = {"vae": ("trunk", "decoders")}
-        return Optimiser(groups, self.config.vae_max_gradient_norm, method=self.config.optimiser)
+        return self.config.make_optimiser(groups, self.config.vae_max_gradient_norm)
 
     @property
     def steps_per_update(self) -> int:

@@ -2,13 +2,11 @@
 
 A file in experiments/recipes/ holds settings, with `recipe` (the name), `tasks`, an optional
 `base` (another recipe file) and, under `[for.TASK]`, what differs on one task. With
-`any_task = true` it also serves tasks that it does not list. `[without_velocities]` holds what
-differs where `env.hide_velocities` is set.
+`any_task = true` it also serves tasks that it does not list.
 """
 
 import dataclasses
 import functools
-import logging
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -27,8 +25,6 @@ PACKAGE = Path(__file__).parents[1]
 # The wheel carries the folder inside the package; a checkout has it alongside.
 _IN_WHEEL = PACKAGE / "_experiments"
 PINNED = _IN_WHEEL if _IN_WHEEL.is_dir() else PACKAGE.parent / "experiments"
-
-_LOG = logging.getLogger(__name__)
 
 ExperimentLike = Experiment | str | os.PathLike[str]
 
@@ -85,8 +81,7 @@ def load_experiment(source: ExperimentLike, changes: Mapping[str, Any] | None = 
         base, chosen = _read(os.fspath(source), Path.cwd(), ())
     changes = anchored(changes or {}, Path.cwd())
     chosen = chosen.union(changes)
-    given = _for_hidden_velocities(settings.merged(base, changes), chosen)
-    given = _without_foreign_settings(given, chosen)
+    given = _without_foreign_settings(settings.merged(base, changes), chosen)
     return Experiment.from_settings(named_after_task(given), chosen)
 
 
@@ -101,7 +96,7 @@ def with_seeds(changes: Mapping[str, Any], seeds: int | None) -> Settings:
     if seeds is None:
         return flat
     if flat.get("seeds", seeds) != seeds:
-        _LOG.warning("The setting seeds=%s has no effect: --seeds is %s.", flat["seeds"], seeds)
+        raise UsageError(f"seeds is given twice, as {flat['seeds']} and as {seeds}. Drop one.")
     return flat | {"seeds": seeds}
 
 
@@ -125,15 +120,16 @@ def make_learner(
         >>> learner = metaopt.make_learner("bernoulli_uniform/fast", {"steps": 1e5})
         >>> state, metrics = learner.step(key, learner.init(key))
     """
-    from metaopt.training import env_objects, idle_settings
+    from metaopt.training import env_objects, idle_settings, task_settings
 
     if env is None:
         config = load_experiment(experiment, overrides)
         env = config.make_env()
     else:
         config, env = env_objects.experiment_on(env, experiment, overrides or {})
+    config = task_settings.for_new_run(config, env)
     idle_settings.warn(config, env.spec)
-    return config.for_env(env).make_learner(env)
+    return config.make_learner(env)
 
 
 def anchored(given: Mapping[str, Any], folder: Path) -> Settings:
@@ -170,15 +166,6 @@ def named_after_task(given: Settings) -> Settings:
         return given
     label = Path(task).name if plugins.file_of(task) else task.removeprefix(OBJECT_TASK)
     return given | {"name": f"{label}/{name.rpartition('/')[2]}"}
-
-
-def _for_hidden_velocities(given: Settings, chosen: frozenset[str]) -> Settings:
-    """Apply a recipe's `without_velocities` if the task hides them. The user's settings win."""
-    extra = settings.flattened(settings.section(given, "without_velocities"))
-    given = {name: value for name, value in given.items() if name != "without_velocities"}
-    if not settings.section(given, "env").get("hide_velocities"):
-        return given
-    return settings.merged(given, {path: v for path, v in extra.items() if path not in chosen})
 
 
 def _without_foreign_settings(given: Settings, chosen: frozenset[str]) -> Settings:

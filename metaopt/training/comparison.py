@@ -8,21 +8,25 @@ from typing import Any
 from metaopt import plugins
 from metaopt.checks import UsageError
 from metaopt.envs.tasks import built_in_factory
-from metaopt.training import catalogue, settings, user_files
+from metaopt.training import catalogue, env_objects, settings, task_settings, user_files
 from metaopt.training.experiment import OBJECT_TASK, Experiment
 from metaopt.training.manifests import Manifest
 from metaopt.training.runs import env_on
 from metaopt.training.settings import Settings
+from metaopt.types import Environment
 
 _SHOWN = 5
 _UNSET = (None, "task")  # The latter is how TOML, which has no null, writes a discount of None.
 _GROWING = ("steps", "seeds")
 
 
-def stored_experiment(path: Path, manifest: Manifest, asked: Experiment) -> Experiment:
+def stored_experiment(
+    path: Path, manifest: Manifest, asked: Experiment, env: Environment | None = None
+) -> Experiment:
     """`asked`, with the steps and seeds of the folder's run, which may be fewer.
 
-    Its discount is the stored one too, where the user left that to be worked out.
+    The settings that follow the task are the stored ones too. `env` is the task, if it was given
+    as an object.
 
     Raises:
         UsageError: Naming the settings in which the two differ.
@@ -33,8 +37,9 @@ def stored_experiment(path: Path, manifest: Manifest, asked: Experiment) -> Expe
         raise refusal(path, changed)
     # Building it fills in the settings that have been added since it was stored.
     earlier = Experiment.from_settings(stored)
-    if asked.discount_is_open:
-        asked = asked.with_discount(earlier.learner.discount)
+    if asked.task.startswith(OBJECT_TASK) and env_objects.is_same(path, earlier, asked):
+        asked = dataclasses.replace(asked, env=earlier.env)
+    asked = _following_as_stored(asked, earlier, manifest["backend"], env)
     there, here = (settings.flattened(e.to_settings()) for e in (earlier, asked))
     grown = {name for name in _GROWING if here[name] > there[name]}
     changed = _differing(there, here, *sorted((there | here).keys() - {"name", *grown}))
@@ -45,11 +50,26 @@ def stored_experiment(path: Path, manifest: Manifest, asked: Experiment) -> Expe
 
 def refusal(path: Path, changed: dict[str, tuple[Any, Any]]) -> UsageError:
     shown = [f"{name} is {old!r} there, not {new!r}" for name, (old, new) in changed.items()]
+    if "env.fingerprint" in changed:
+        shown.insert(0, "the environment object has other attributes or code")
     return UsageError(
         f"{path} holds a run with a different config: {'; '.join(shown[:_SHOWN])}. Repeat its "
         f"settings to resume it, or use another --workdir. There, --init={path} starts from this "
         "run's parameters."
     )
+
+
+def _following_as_stored(
+    asked: Experiment, earlier: Experiment, backend: str | None, env: Environment | None
+) -> Experiment:
+    """A run may hold the recipe's value, or the one that the task asks for in its place."""
+    there, here = (settings.flattened(e.to_settings()) for e in (earlier, asked))
+    if not (changed := _differing(there, here, *task_settings.PATHS)):
+        return asked
+    if env is None and asked.task.startswith(OBJECT_TASK):
+        return task_settings.replaced(asked, {k: there[k] for k in changed.keys() - asked.chosen})
+    wanted = task_settings.following(asked, env_on(backend, earlier) if env is None else env)
+    return task_settings.replaced(asked, {k: wanted[k] for k in changed.keys() & wanted.keys()})
 
 
 def _differing(there: Settings, here: Settings, *names: str) -> dict[str, tuple[Any, Any]]:
@@ -79,7 +99,8 @@ def _less_defaults(
     if not asked.task.startswith(OBJECT_TASK):
         env = env_on(backend, earlier)
         defaults = _default_options(asked.task) | {"network.window": env.spec.horizon}
-        defaults["learner.discount"] = asked.discount_on(env)
+        repeat = vars(asked.learner).get("action_repeat", 1)
+        defaults["learner.discount"] = env.spec.discount**repeat
         options = {name for name in changed if name.startswith("env.")}
         if options and options <= unset and env_on(backend, asked) == env:
             changed = {name: pair for name, pair in changed.items() if name not in options}

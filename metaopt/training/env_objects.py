@@ -1,18 +1,17 @@
 """Runs on an environment that was given as a Python object.
 
-A run folder holds no pickles, so it cannot hold the object. It holds a description, which tells
-whether a later call brings the same environment, and the `Spec`, which is all that the agent needs.
+A run folder holds no pickles, so it cannot hold the object. It holds a description and a
+fingerprint, which tell whether a later call brings the same environment, and the `Spec`, which is
+all that the agent needs.
 """
 
-import contextlib
 import dataclasses
-import logging
 import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NoReturn
 
-from metaopt import types
+from metaopt import fingerprints, types
 from metaopt.checks import UsageError
 from metaopt.envs.registry import make_env
 from metaopt.training import settings
@@ -20,8 +19,8 @@ from metaopt.training.catalogue import ExperimentLike, load_experiment
 from metaopt.training.experiment import OBJECT_TASK, Experiment
 from metaopt.types import Environment, Key, Spec, TimeStep
 
-_LOG = logging.getLogger(__name__)
-_trained_here: dict[tuple[Path, str], Environment] = {}
+# By folder and stored options: the object, and its fingerprint as training left it.
+_trained_here: dict[tuple[Path, str], tuple[Environment, str]] = {}
 
 
 def experiment_on(
@@ -30,23 +29,27 @@ def experiment_on(
     """The experiment with an object in place of its task, and that object as an environment."""
     env = make_env(given)
     changes = settings.flattened(overrides)
-    for path in [path for path in changes if path == "task" or path.startswith("env.")]:
-        _LOG.warning("%s has no effect: the environment was given as an object.", path)
-        del changes[path]
+    if dropped := [path for path in changes if path == "task" or path.startswith("env.")]:
+        raise UsageError(
+            f"{', '.join(dropped)} cannot change an environment that is given as an object. "
+            "Build the object that way, as with make_env(task, **options), or leave out `env=`."
+        )
     config = load_experiment(source, changes | {"task": OBJECT_TASK + type(env).__name__})
-    chosen = {path for path in config.chosen if not path.startswith("env.")}
-    if _has_the_recipes_discount(env, source):
-        chosen.remove("task")
-    options = {"object": _description(env)}
-    return dataclasses.replace(config, env=options, chosen=frozenset(chosen)), env
+    chosen = frozenset(path for path in config.chosen if not path.startswith("env."))
+    options = {"object": _description(env), "fingerprint": fingerprints.notice_changes(env)}
+    return dataclasses.replace(config, env=options, chosen=chosen), env
 
 
-def _has_the_recipes_discount(env: Environment, source: ExperimentLike) -> bool:
-    """Whether it is a built-in task whose discount the user has left as it was."""
-    if env.spec.discount < 1 and type(env).__module__.startswith("metaopt.envs.stationary"):
-        with contextlib.suppress(UsageError):  # The experiment may have no task of its own.
-            return load_experiment(source).make_env().spec.discount == env.spec.discount
-    return False
+def is_same(folder: Path, stored: Experiment, asked: Experiment) -> bool:
+    """Whether `asked` is on the object that the folder's run was trained on."""
+    if "fingerprint" not in stored.env:  # Formats 1 and 2 hold the description alone.
+        return stored.env["object"] == asked.env["object"]
+    _, after_training = _trained_here.get(_key(folder, stored), (None, ""))
+    return asked.env.get("fingerprint") in (stored.env["fingerprint"], after_training)
+
+
+def _key(folder: Path, experiment: Experiment) -> tuple[Path, str]:
+    return folder.resolve(), experiment.env.get("fingerprint", experiment.env["object"])
 
 
 def _description(env: Environment) -> str:
@@ -61,13 +64,15 @@ def _description(env: Environment) -> str:
 
 def remember(folder: Path, experiment: Experiment, env: Environment) -> None:
     """Let this process open the run later without being given the object again."""
-    _trained_here[folder.resolve(), experiment.env["object"]] = env
+    _trained_here[_key(folder, experiment)] = env, fingerprints.fingerprint(env)
 
 
 def recall(folder: Path, experiment: Experiment, stored_spec: Mapping[str, Any]) -> Environment:
-    """The object, if this process trained on it, and otherwise a stand-in."""
-    known = _trained_here.get((folder.resolve(), experiment.env["object"]))
-    return StandIn(_spec_from_json(stored_spec), folder) if known is None else known
+    """The object, if this process trained on it and it is unchanged, and otherwise a stand-in."""
+    env, after_training = _trained_here.get(_key(folder, experiment), (None, ""))
+    if env is not None and fingerprints.fingerprint(env) == after_training:
+        return env
+    return StandIn(_spec_from_json(stored_spec), folder)
 
 
 def spec_as_json(spec: Spec) -> dict[str, Any]:

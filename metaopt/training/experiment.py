@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from metaopt import checks, plugins
+from metaopt import checks
 from metaopt.checks import UsageError
 from metaopt.training import methods, settings
 from metaopt.training.methods import Method
@@ -135,35 +135,12 @@ class Experiment:
         turn = seed - self.seed
         return {path: float(values[turn % len(values)]) for path, values in self.sweep.items()}
 
-    @property
-    def discount_is_open(self) -> bool:
-        """Whether the user may have given the task a discount, and gave the learner none."""
-        own_task = plugins.is_reference(self.task)
-        return (
-            "discount" in vars(self.learner)
-            and not self.chosen & {"learner.discount", "sweep.learner.discount"}
-            and bool(self.chosen & {"env.discount", "env.path", *(["task"] if own_task else [])})
-        )
+    discount_is_open = False
 
     def for_env(self, env: "Environment") -> "Experiment":
-        """This experiment, with the learner's discount set to one that the user gave the task.
+        from metaopt.training import task_settings
 
-        A discount of 1 is also what a `Spec` has when it is given none, so it counts only if it
-        was set by `env.discount`.
-        """
-        if not self.discount_is_open or not isinstance(self.learner.discount, float):
-            return self
-        if env.spec.discount == 1 and "env.discount" not in self.chosen:
-            return self
-        return self.with_discount(self.discount_on(env))
-
-    def discount_on(self, env: "Environment") -> float:
-        """The task's discount over one of the learner's steps, which may repeat an action."""
-        return float(env.spec.discount) ** getattr(self.learner, "action_repeat", 1)
-
-    def with_discount(self, discount: float | None) -> "Experiment":
-        learner = dataclasses.replace(self.learner, discount=discount)
-        return dataclasses.replace(self, learner=learner)
+        return task_settings.for_new_run(self, env)
 
     def make_env(self, **changes: Any) -> "Environment":
         from metaopt.envs.registry import make_env

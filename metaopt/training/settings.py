@@ -5,10 +5,11 @@ import copy
 import dataclasses
 import numbers
 import os
+import re
 import tomllib
 import types
 import typing
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
@@ -20,17 +21,39 @@ Setting = typing.NewType("Setting", object)  # The type of a setting that declar
 T = TypeVar("T")
 
 _KINDS = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
+_BACKSLASHES = (
+    "In double quotes, TOML reads backslashes as escapes. Put a Windows path in single quotes, or "
+    "write it with forward slashes."
+)
+_DRIVE_OR_FILE = re.compile(r"\A[A-Za-z]:[\b\t\n\f\r]|\.[A-Za-z]\w*(:\w+)?\Z")
 
 
 def read_toml(path: Path) -> Settings:
     try:
         content = path.read_bytes()
         utf16 = content[:2] in (b"\xff\xfe", b"\xfe\xff")  # As Windows PowerShell saves text.
-        return tomllib.loads(content.decode("utf-16" if utf16 else "utf-8-sig"))
+        table = tomllib.loads(content.decode("utf-16" if utf16 else "utf-8-sig"))
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from error
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
-        raise UsageError(f"{path} is not valid TOML in UTF-8: {error}.") from error
+        hint = f" {_BACKSLASHES}" if b"\\" in content else ""
+        raise UsageError(f"{path} is not valid TOML in UTF-8: {error}.{hint}") from error
+    for name, text in _texts("", table):
+        is_path = name in ("path", "base") or _DRIVE_OR_FILE.search(text)
+        if is_path and re.search(r"[\b\t\n\f\r]", text) and name not in ("title", "about"):
+            raise UsageError(
+                f"In {path}, {name} holds a control character: {text!r}. {_BACKSLASHES}"
+            )
+    return table
+
+
+def _texts(name: str, value: Any) -> Iterator[tuple[str, str]]:
+    """Every string in a TOML value, with the last part of its key."""
+    if isinstance(value, str):
+        yield name.rpartition(".")[2], value
+    elif isinstance(value, dict | list):
+        for pair in value.items() if isinstance(value, dict) else ((name, x) for x in value):
+            yield from _texts(*pair)
 
 
 def merged(base: Settings, changes: Mapping[str, Any]) -> Settings:
@@ -68,7 +91,9 @@ def _frozen(value: Any) -> Any:
 
 
 def section(settings: Settings, name: str) -> Settings:
-    value = settings.get(name) or {}
+    value = settings.get(name)
+    if value is None:
+        return {}
     if not isinstance(value, dict):
         raise UsageError(f"{name} is a section: set {name}.NAME, not {name} = {value!r}.")
     return dict(value)

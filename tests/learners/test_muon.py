@@ -1,8 +1,12 @@
 """The fast control recipes take Muon from optax, so a change of its defaults would change them."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
+import pytest
 
+import metaopt
 from metaopt.learners.optimiser import Optimiser
 from metaopt.training.catalogue import load_experiment
 
@@ -30,3 +34,29 @@ def test_a_weight_matrix_steps_along_its_orthogonalised_nesterov_momentum():
         ahead += (1 - decay) * gradient / (1 - decay**step)
         expected = expected - rate * np.sqrt(12 / 3) * orthogonalised(ahead)
     np.testing.assert_allclose(params["kernel"], expected, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("name", "changes", "scale"),
+    [
+        ("bernoulli_uniform/fast", {"learner.optimiser": "optax.contrib:muon"}, 2),
+        ("bernoulli_uniform/fast", {"learner.optimiser": lambda x: optax.contrib.muon(x)}, 2),
+        ("switching_ptw/fast", {"task": "switching_coin"}, 2),
+        ("switching_ptw/fast", {}, 1),  # As it was tuned and recorded.
+    ],
+)
+def test_a_recurrent_kernels_step_is_scaled_by_its_true_axes(name, changes, scale):
+    """An LSTM's hidden kernel has four outputs for each input, so the scale is √4."""
+    learner = metaopt.make_learner(name, changes | {"network.width": 3})
+    optimiser = learner.config.make_optimiser({"all": ("trunk",)}, 1e9)
+    random = np.random.default_rng(0)
+    shapes = jax.eval_shape(learner.agent.init, jax.random.key(0))
+    params = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes)
+    gradients = jax.tree.map(lambda x: random.normal(size=x.shape).astype(x.dtype), shapes)
+    step = jax.jit(lambda: optimiser.descend(params, gradients, optimiser.init(params), {"all": 1}))
+
+    def hidden(tree):
+        return tree["trunk"]["params"]["memory"]["kernels"]["hidden"]
+
+    expected = -scale * orthogonalised(hidden(gradients))
+    np.testing.assert_allclose(hidden(step()[0]), expected, atol=1e-3)

@@ -79,6 +79,7 @@ def test_the_papers_recipes_have_the_papers_numbers(name, wanted):
         ({"learning_rate": 1.0}, r"Did you mean learner\.learning_rate"),
         ({"steps.x": 1}, "not a section"),
         ({"network": 3}, "network is a section"),
+        ({"auxiliary": False}, "auxiliary is a section"),
         ({"learner.learning_rat": 1}, r"Did you mean learner\.learning_rate"),
         ({"learner.learning_rate": float("nan")}, r"learner\.learning_rate must be a positive"),
         ({"learner.discount": 1.5}, r"learner\.discount must be"),
@@ -118,6 +119,22 @@ def test_a_bad_file_is_refused_with_its_fault(tmp_path, text, message):
     (tmp_path / "bad.toml").write_text(text)
     with pytest.raises(metaopt.UsageError, match=message):
         load_experiment(tmp_path / "bad.toml")
+
+
+@pytest.mark.parametrize(
+    "path", [r"C:\Users\me\a.POMDP", r"C:\temp\new", r"tasks\new.json", r"..\tiger", r"D:\a b"]
+)
+def test_a_windows_path_in_double_quotes_is_told_of_its_backslashes(tmp_path, path):
+    file = tmp_path / "mine.toml"
+    for load, text in [
+        (load_experiment, f'base = "pomdp/fast"\nenv.path = "{path}"'),
+        (load_study, f'[[runs]]\nexperiments = ["pomdp/fast"]\ngrid.env.path = ["{path}"]'),
+    ]:
+        file.write_text(text)
+        with pytest.raises(metaopt.UsageError, match="backslashes"):
+            load(file)
+        file.write_text(text.replace('"', "'"))
+        load(file)
 
 
 def other_choices(config):
@@ -172,23 +189,6 @@ def test_every_memory_fits_every_learner(name):
 def test_configs_are_frozen():
     with pytest.raises(dataclasses.FrozenInstanceError):
         load_experiment("pendulum/ppo").learner.clip = 1.0
-
-
-@pytest.mark.parametrize(
-    ("source", "changes", "sees_change"),
-    [
-        ("walker2d/ais_fast", {}, False),
-        ("walker2d/ais_fast", {"env.hide_velocities": False}, False),
-        ("walker2d/ais_fast", {"env.hide_velocities": True}, True),
-        ("ais_fast", {"task": "pendulum", "env": {"hide_velocities": True}}, True),
-        ("walker2d/ais_fast", {"env.hide_velocities": True, "network.sees_change": False}, False),
-        ("walker2d/ais", {"env.hide_velocities": True}, False),
-    ],
-)
-def test_ais_fast_sees_the_change_where_velocities_are_hidden(source, changes, sees_change):
-    config = load_experiment(source, changes)
-    assert config.network.sees_change is sees_change
-    assert load_experiment(config) == config
 
 
 def test_the_fast_control_agents_share_their_ppo_settings():

@@ -3,13 +3,17 @@
 import dataclasses
 import json
 import shutil
+import subprocess
+import sys
 import typing
 from pathlib import Path
 
 import jax
+import optax
 import pytest
 
 import metaopt
+from metaopt import plugins
 from metaopt.training import catalogue, idle_settings
 from metaopt.training.catalogue import load_experiment
 
@@ -18,12 +22,15 @@ from metaopt.training.catalogue import load_experiment
     ("name", "settings", "discount"),
     [
         ("bandit_bernoulli_uniform/varibad", {}, 0.8),
-        ("bandit_bernoulli_uniform/varibad", {"task": "bandit_gaussian_wide"}, 0.8),
+        ("bandit_bernoulli_uniform/varibad", {"task": "bandit_gaussian_wide"}, 0.95),
+        ("bandit_bernoulli_uniform/varibad", {"env.horizon": 10}, 0.8),
+        ("bandit_bernoulli_uniform/varibad", {"env.discount": 0.95}, 0.95),
+        ("hopper/ppo", {"task": "pendulum"}, 0.99),
         ("bandit_bernoulli_uniform/ppo_gru", {"env.discount": 0}, 0.0),
         ("bandit_bernoulli_uniform/ppo_gru", {"env.discount": 1}, 1.0),
         ("bandit_bernoulli_uniform/ppo_gru", {"env.discount": 0, "learner.discount": 0.5}, 0.5),
         ("toy/ais", {"task": "finite_mdp", "env.path": "mdp.json"}, 0.6),
-        ("hopper/ppo", {"task": "my_task.py:Lever"}, 0.99),
+        ("hopper/ppo", {"task": "my_task.py:Lever"}, 1.0),
         ("hopper/ppo", {"task": "patient.py:make"}, 0.7),
     ],
     ids=str,
@@ -35,13 +42,6 @@ def test_a_learner_follows_the_discount_that_the_user_gave_the_task(
     Path("mdp.json").write_text(json.dumps(mdp))
     Path("patient.py").write_text("from my_task import Lever\nmake = lambda: Lever(discount=0.7)")
     assert metaopt.make_learner(name, settings).config.discount == discount
-
-
-def test_an_object_brings_its_discount_unless_that_is_the_recipes_own():
-    name = "bandit_bernoulli_uniform/varibad"
-    for given, wanted in ({}, 0.8), ({"discount": 0.5}, 0.5):
-        env = metaopt.make_env("bandit_bernoulli_uniform", **given)
-        assert metaopt.make_learner(name, env=env).config.discount == wanted
 
 
 def test_a_run_keeps_the_discount_that_it_began_with(project, tiny, unbroken, caplog):
@@ -64,12 +64,8 @@ def test_a_run_keeps_the_discount_that_it_began_with(project, tiny, unbroken, ca
 @pytest.mark.parametrize(
     ("name", "path", "value"),
     [
-        ("bernoulli_uniform/fast", "network.window", 3),
         ("bernoulli_uniform/fast", "network.head_width", 3),
         ("bernoulli_uniform/fast", "network.initial_std", 0.5),
-        ("pendulum/ais", "auxiliary.bandwidth", 2),
-        ("pendulum/ais", "auxiliary.standardise_change", True),
-        ("pendulum/ais", "sweep.auxiliary.bandwidth", [2]),
         ("bandit_bernoulli_uniform/ais", "auxiliary.transition_loss", "kl"),
     ],
 )
@@ -84,8 +80,74 @@ def test_a_setting_that_another_overrules_gets_a_warning(caplog):
     settings = {"learner.discount": 0.5, "sweep.learner.discount": [0.9]}
     metaopt.make_learner("bandit_bernoulli_uniform/fast", settings)
     assert "learner.discount has no effect" in caplog.text
-    assert catalogue.with_seeds({"seeds": 7}, 3) == {"seeds": 3}
-    assert "seeds=7 has no effect" in caplog.text
+    metaopt.make_learner("bernoulli_uniform/fast", {"network.memory": "gru", "network.window": 3})
+    assert "network.window has no effect" in caplog.text
+
+
+FINISHED = {"learner.optimiser": optax.adam(1e-3)}
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "message"),
+    [
+        ("bernoulli_uniform/fast", {"network.window": 3}, "Set network.memory too"),
+        ("pendulum/ais", {"auxiliary.bandwidth": 2}, "Set auxiliary.transition_loss too"),
+        ("pendulum/ais", {"auxiliary.standardise_change": True}, "Set auxiliary.predict_change"),
+        ("pendulum/ais", {"auxiliary.separate_clipping": True}, "Set auxiliary.joint too"),
+        ("pendulum/ais", {"sweep.auxiliary.bandwidth": [2]}, "sweep.auxiliary.bandwidth would"),
+        ("tiger/fast", {"network.sees_reward": True}, "hides its rewards"),
+        ("pendulum/ais", FINISHED | {"sweep.learner.learning_rate": [0.1]}, "finished"),
+        ("pendulum/ais", FINISHED | {"sweep.auxiliary.learning_rate": [0.1]}, "finished"),
+        ("pendulum/ais", FINISHED | {"auxiliary.learning_rate": 0.0}, "finished"),
+        ("pendulum/ppo", FINISHED | {"learner.schedule": "cosine"}, "finished"),
+        ("pendulum/dreamer", FINISHED | {"learner.actor_learning_rate": 0.1}, "finished"),
+    ],
+)
+def test_a_setting_that_would_be_dropped_is_refused(name, settings, message):
+    with pytest.raises(metaopt.UsageError, match=message):
+        metaopt.make_learner(name, settings)
+
+
+def test_two_answers_to_one_question_are_refused():
+    with pytest.raises(metaopt.UsageError, match="seeds is given twice"):
+        catalogue.with_seeds({"seeds": 7}, 3)
+    with pytest.raises(metaopt.UsageError, match=r"env\.horizon cannot change"):
+        metaopt.make_learner("ppo_fast", {"env.horizon": 5}, env=metaopt.make_env("pendulum"))
+    assert metaopt.make_learner("pendulum/ais", FINISHED).config.optimiser != "adam"
+
+
+COIN = """
+import numpy as np
+import metaopt
+from my_task import Lever
+
+
+class Coin:
+    spec, reset = Lever().spec, Lever().reset
+
+    def __init__(self, biases):
+        self._biases, self.labels = np.array(biases), {"heads", "tails", "edge"}
+
+    def step(self, key, state, action):
+        return Lever(payoff=self._biases[1]).step(key, state, action)
+
+
+if __name__ == "__main__":
+    metaopt.train("own.toml", "run", env=Coin([0.1, 0.9]))
+"""
+
+
+def test_a_folder_resumes_for_an_equal_object_and_refuses_any_other(project):
+    Path("coin.py").write_text(COIN)
+    subprocess.run([sys.executable, "coin.py"], check=True)
+    coin = plugins.resolve(f"{project}/coin.py:Coin")([0.1, 0.9])
+    assert metaopt.train("own.toml", "run", env=coin).finished
+    assert metaopt.load("run").env is coin
+
+    coin._biases[1] = 0.2
+    with pytest.raises(metaopt.UsageError, match="object has other attributes"):
+        metaopt.train("own.toml", "run", env=coin)
+    assert metaopt.load("run").env is not coin
 
 
 def test_an_experiment_is_named_after_the_task_that_runs(project):
