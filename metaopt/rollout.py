@@ -5,6 +5,7 @@ from typing import NamedTuple, Protocol, TypeGuard
 import jax
 import jax.numpy as jnp
 
+from metaopt.spaces import HUGE
 from metaopt.types import (
     Agent,
     Array,
@@ -17,6 +18,8 @@ from metaopt.types import (
     State,
     TimeStep,
 )
+
+_BROKEN = 2**31 - 1  # The step count of an episode whose first observation was unreadable.
 
 
 class HostEnvironment(Environment, Protocol):
@@ -39,6 +42,10 @@ def lives_on_host(env: Environment) -> TypeGuard[HostEnvironment]:
     return getattr(env, "on_host", False)
 
 
+def resets_slowly(env: Environment) -> bool:
+    return getattr(env, "slow_reset", False)
+
+
 class Actor(NamedTuple):
     """An episode in progress. `memory` has not yet observed `percept`."""
 
@@ -46,6 +53,7 @@ class Actor(NamedTuple):
     percept: Percept
     memory: Memory
     episode_return: Array
+    steps: Array
 
 
 class Transition(NamedTuple):
@@ -56,8 +64,10 @@ class Transition(NamedTuple):
         memory: The memory that decided, after it observed `percept`.
         action: As sampled. The environment got it clipped to its range.
         next_percept: What followed in this episode, never the start of the next one.
-        diverged: The simulation broke down. The step then counts as a truncation with no
-            reward, and shows the last sound observation.
+        diverged: The simulation broke down: an observation was not finite or not among its
+            space's choices, or the reward was beyond ±1e16 or NaN. The step then counts as a
+            truncation, and shows the last sound observation. Its reward is 0, but `collect`
+            charges the lowest of its rollout.
         episode_return: The undiscounted return up to and including this step.
     """
 
@@ -92,8 +102,23 @@ def start(env: Environment, agent: Agent, key: Key) -> Actor:
 
 
 def _opening(env: Environment, agent: Agent, env_state: State, timestep: TimeStep) -> Actor:
-    percept = Percept.opening(env.spec, timestep.observation)
-    return Actor(env_state, percept, agent.initial_memory(), jnp.zeros((), jnp.float32))
+    # An unreadable observation never reaches the agent, and the first step then diverges.
+    sound = jnp.asarray(True) if env.spec.forecast else _readable(env, timestep)
+    observation = jnp.where(sound, timestep.observation, jnp.zeros_like(timestep.observation))
+    percept = Percept.opening(env.spec, observation)
+    steps = jnp.where(sound, jnp.int32(0), jnp.int32(_BROKEN))
+    return Actor(env_state, percept, agent.initial_memory(), jnp.zeros((), jnp.float32), steps)
+
+
+def diverges(env: Environment, timestep: TimeStep) -> Array:
+    """Whether a step's observation or reward shows that the simulation broke down."""
+    return ~(_readable(env, timestep) & (jnp.abs(timestep.reward) < HUGE))
+
+
+def _readable(env: Environment, timestep: TimeStep) -> Array:
+    # No decision rests on an episode's last observation, which may then be any finite number.
+    harmless = timestep.last & jnp.isfinite(timestep.observation).all()
+    return env.spec.observation.readable(timestep.observation) | harmless
 
 
 def start_batch(env: Environment, agent: Agent, key: Key, size: int) -> Actor:
@@ -121,7 +146,11 @@ def _advance(
     applied = env.spec.action.clip(action)
     env_state, timestep = env.step(env_key, actor.env_state, applied)
 
-    diverged = ~(jnp.isfinite(timestep.observation).all() & jnp.isfinite(timestep.reward))
+    steps = actor.steps + 1
+    if not lives_on_host(env):  # The host keeps its own count.
+        overdue = (steps >= env.spec.horizon) & ~jnp.asarray(timestep.terminated, bool)
+        timestep = timestep._replace(truncated=timestep.truncated | overdue)
+    diverged = diverges(env, timestep) | (actor.steps == _BROKEN)
     timestep = select(diverged, TimeStep.make(actor.percept.observation, truncated=True), timestep)
     seen = jnp.zeros_like(timestep.reward) if env.spec.hides_reward else timestep.reward
     percept = Percept(timestep.observation, applied, seen, jnp.zeros((), bool))
@@ -137,7 +166,7 @@ def _advance(
         diverged=diverged,
         episode_return=episode_return,
     )
-    return Actor(env_state, percept, memory, episode_return), transition
+    return Actor(env_state, percept, memory, episode_return, steps), transition
 
 
 @jax.custom_batching.custom_vmap
@@ -152,13 +181,12 @@ _any_in_any_batch.def_vmap(lambda _, __, flags: (_any_in_any_batch(flags), False
 def collect(
     env: Environment, policy: Policy, key: Key, actors: Actor, length: int
 ) -> tuple[Actor, Transition]:
-    """Advance a batch of actors, resetting each episode as it ends.
+    """Advance a batch of actors, resetting each episode as it ends or reaches the horizon.
 
     Returns:
         The actors to carry on with, and transitions of shape [length, batch].
     """
     size = actors.episode_return.shape[0]
-    slow_reset = getattr(env, "slow_reset", False)
     advance = jax.vmap(lambda keys, actor: _advance(env, policy, keys, actor, greedy=False))
 
     def step(actors: Actor, keys: tuple[Key, Key]) -> tuple[Actor, Transition]:
@@ -172,7 +200,7 @@ def collect(
             return select(ended, start_batch(env, policy.agent, reset_key, size), actors)
 
         # Most steps end no episode, and a reset can cost more than a step.
-        needed = _any_in_any_batch(ended) if slow_reset else ended.any()
+        needed = _any_in_any_batch(ended) if resets_slowly(env) else ended.any()
         return jax.lax.cond(needed, restarted, lambda: actors), transition
 
     if lives_on_host(env):
@@ -180,7 +208,11 @@ def collect(
         actors = _next_episodes(env, policy.agent, actors._replace(env_state=env_states), lost)
     step_key, reset_key = jax.random.split(key)
     keys = _step_keys(step_key, length, size), jax.random.split(reset_key, length)
-    return jax.lax.scan(step, actors, keys)
+    actors, transitions = jax.lax.scan(step, actors, keys)
+    # Where steps cost, a free one would teach the agent to break the simulation.
+    timestep = transitions.timestep
+    reward = jnp.where(transitions.diverged, timestep.reward.min(), timestep.reward)
+    return actors, transitions._replace(timestep=timestep._replace(reward=reward))
 
 
 def run_episode(

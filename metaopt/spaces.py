@@ -10,11 +10,27 @@ from jax import Array
 
 from metaopt import checks
 
+# A number this large, such as float32's maximum, stands for "no limit" or "no reading". Float32
+# can still sum a million squares of smaller ones.
+HUGE = 1e16
+
 
 def _nested_tuples(value: Any) -> Any:
     """Spaces must hash, which lists and arrays do not."""
     value = value.tolist() if hasattr(value, "tolist") else value
     return tuple(map(_nested_tuples, value)) if isinstance(value, list | tuple) else value
+
+
+def _is_index(value: Array, size: int | np.ndarray) -> Array:
+    value = jnp.asarray(value)
+    index = value.astype(jnp.int32)
+    return ((index == value) & (index >= 0) & (index < size)).all()
+
+
+def _opened(bound: Any, sign: int) -> Any:
+    if isinstance(bound, tuple):
+        return tuple(_opened(entry, sign) for entry in bound)
+    return sign * float("inf") if sign * float(bound) >= HUGE else bound
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,6 +53,10 @@ class Discrete:
 
     def zeros(self) -> Array:
         return jnp.zeros((), jnp.int32)
+
+    def readable(self, value: Array) -> Array:
+        """Whether a network can take `value` in."""
+        return _is_index(value, self.size)
 
     def clip(self, value: Array) -> Array:
         return jnp.asarray(value, jnp.int32)
@@ -65,6 +85,9 @@ class MultiDiscrete:
     def zeros(self) -> Array:
         return jnp.zeros(self.shape, jnp.int32)
 
+    def readable(self, value: Array) -> Array:
+        return _is_index(value, np.array(self.sizes))
+
     def clip(self, value: Array) -> Array:
         return jnp.asarray(value, jnp.int32)
 
@@ -72,6 +95,8 @@ class MultiDiscrete:
 @dataclasses.dataclass(frozen=True)
 class Box:
     """Float32 arrays of one shape. A bound is one number, or one for each entry.
+
+    A bound beyond ±1e16, such as the largest float, is taken to be infinite.
 
     Example:
         `Box((2,), -1.0, 1.0)` is a pair of torques, and `Box(())` any real number.
@@ -97,6 +122,8 @@ class Box:
             ) from None
         if not (low <= high).all():
             raise checks.UsageError(f"A Box's low must not exceed its high, got {self.bounds!r}.")
+        object.__setattr__(self, "low", _opened(self.low, -1))
+        object.__setattr__(self, "high", _opened(self.high, 1))
 
     @property
     def bounds(self) -> tuple[Any, Any]:
@@ -104,6 +131,9 @@ class Box:
 
     def zeros(self) -> Array:
         return jnp.zeros(self.shape, jnp.float32)
+
+    def readable(self, value: Array) -> Array:
+        return jnp.isfinite(value).all()
 
     def clip(self, value: Array) -> Array:
         return jnp.clip(value, jnp.asarray(self.low), jnp.asarray(self.high)).astype(jnp.float32)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
+from metaopt.spaces import HUGE
 from metaopt.types import Array, Discrete, MultiDiscrete, Space
 
 _CLIP = 10.0
@@ -29,8 +30,16 @@ def as_vector(space: Space, value: Array) -> Array:
     return value.reshape(*leading, size_of(space)).astype(jnp.float32)
 
 
+def saturated(x: Array) -> Array:
+    """`x`, but a huge entry, such as a sensor's "nothing in range", becomes ±10."""
+    return jnp.where(jnp.abs(x) >= HUGE, jnp.sign(x) * _CLIP, x)
+
+
 class Moments(NamedTuple):
-    """The mean and variance of everything seen so far. Before any data they change nothing."""
+    """The mean and variance of everything seen so far. Before any data they change nothing.
+
+    A huge entry counts as the mean of the others, since it would drown them for good.
+    """
 
     mean: Array
     variance: Array
@@ -52,6 +61,9 @@ class Moments(NamedTuple):
     def updated(self, batch: Array, combine: Callable[[Array], Array] = lambda x: x) -> "Moments":
         """Add a batch with any leading axes. `combine` averages over equal shards of it."""
         axes = tuple(range(batch.ndim - self.mean.ndim))
+        huge = jnp.abs(batch) >= HUGE
+        others = jnp.nanmean(jnp.where(huge, jnp.nan, batch), axes)
+        batch = jnp.where(huge, jnp.where(jnp.isnan(others), self.mean, others), batch)
         mean = combine(batch.mean(axes))
         variance = combine(jnp.square(batch - mean).mean(axes))
         size = math.prod(batch.shape[: len(axes)])

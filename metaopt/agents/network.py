@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import jax
 import jax.numpy as jnp
 
-from metaopt.agents.inputs import Moments, as_vector, size_of
+from metaopt.agents.inputs import Moments, as_vector, saturated, size_of
 from metaopt.checks import UsageError
 from metaopt.networks.change import TrunkWithChange
 from metaopt.networks.config import NetworkConfig
@@ -126,7 +126,7 @@ class NetworkAgent:
     def encode_observation(self, params: Params, observation: Array) -> Array:
         """An observation as the network sees it."""
         vector = self._unscaled(observation)
-        return params["normaliser"].standardise(vector) if self._normalises else vector
+        return params["normaliser"].standardise(vector) if self._normalises else saturated(vector)
 
     def calibrated(
         self, params: Params, observations: Array, combine: Callable[[Array], Array]

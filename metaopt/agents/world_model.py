@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from metaopt.agents.inputs import Moments, as_vector, size_of
+from metaopt.agents.inputs import Moments, as_vector, saturated, size_of
 from metaopt.checks import UsageError
 from metaopt.networks.gaussian import Gaussian
 from metaopt.networks.rssm import Latent, Rssm, RssmConfig
@@ -96,7 +96,9 @@ class WorldModel:
     def encode_observation(self, params: Params, observation: Array) -> Array:
         """An observation as the model reads and predicts it."""
         vector = as_vector(self.spec.observation, observation)
-        return params["normaliser"].standardise(vector) if self.config.normalise else vector
+        return (
+            params["normaliser"].standardise(vector) if self.config.normalise else saturated(vector)
+        )
 
     def encode_reward(self, params: Params, reward: Array) -> Array:
         """The summed reward of one repeat, as the model predicts it."""

@@ -26,16 +26,13 @@ def host_call(
     """
 
     def on_rows(outputs: tuple[Any, ...], *buffers: Any) -> None:
-        global _last_error
         arrays = [np.asarray(buffer) for buffer in (*outputs, *buffers)]
         size = math.prod(arrays[len(outputs)].shape[:-1])
         try:
             if size:
                 fill(*(array.reshape(size, -1) for array in arrays))
         except Exception as error:
-            # Said at once: if another device waits for this one, XLA aborts the process later.
-            _LOG.error("The environment raised %s: %s", type(error).__name__, error)
-            _last_error = error
+            keep_error(error)
             raise
 
     def allocate_and_fill(*arrays: np.ndarray) -> tuple[np.ndarray, ...]:
@@ -55,6 +52,14 @@ def host_call(
     # Under `shard_map`, JAX takes a callback's outputs to be the same on every device.
     axes = {axis for value in inputs for axis in jax.typeof(value).manual_axis_type.varying}
     return jax.lax.pcast(outputs, tuple(axes), to="varying") if axes else outputs
+
+
+def keep_error(error: Exception) -> None:
+    """Keep what a callback is about to raise, for `original_errors`."""
+    global _last_error
+    # Said at once: if another device waits for this one, XLA aborts the process later.
+    _LOG.error("The environment raised %s: %s", type(error).__name__, error)
+    _last_error = error
 
 
 @contextlib.contextmanager

@@ -11,9 +11,12 @@ from typing import Any
 
 from metaopt import plugins
 from metaopt.checks import UsageError, unknown
+from metaopt.envs import rules
 from metaopt.envs.extras import require
 from metaopt.envs.options import check_names, normalised, takes
 from metaopt.envs.tasks import built_in_factory, task_names
+from metaopt.envs.validation import validate
+from metaopt.fingerprints import notice_changes
 from metaopt.subclasses import follows
 from metaopt.types import Environment, Spec
 
@@ -61,7 +64,7 @@ def make_env(name: Any, /, **options: Any) -> Environment:
 def as_environment(env: Any, /, **options: Any) -> Environment:
     """One of our environments as it is, or a Gymnasium one behind our protocol."""
     if _is_gymnasium(env):
-        return _from_gymnasium(_adapter("gymnasium").copies_of(env), options)
+        return _from_gymnasium(_adapter("gymnasium_copies").Copies(env), options)
     _check_protocol("Got", env)
     if options:
         raise UsageError(f"{env!r} is already built, so it takes no {', '.join(options)}.")
@@ -118,3 +121,8 @@ def _check_protocol(origin: str, env: Any) -> None:
         )
     if not follows(env, Environment):
         raise UsageError(f"{origin} {env!r}, which lacks `spec`, `reset` or `step`.")
+    if not isinstance(env.spec, Spec):
+        raise UsageError(f"{origin} {env!r}, whose `spec` is no metaopt.types.Spec.")
+    notice_changes(env)
+    if rules.are_current() and not type(env).__module__.startswith("metaopt."):
+        validate(env)

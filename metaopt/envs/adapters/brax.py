@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 
 from metaopt import checks
-from metaopt.envs.adapters.common import AdaptedState, flatten, lasting_types
+from metaopt.envs.adapters.common import AdaptedState, flatten, lasting_types, time_step
 from metaopt.envs.control.physics.scene import MAX_HORIZON
 from metaopt.envs.extras import require
 from metaopt.types import Array, Box, Key, Spec, State, TimeStep
@@ -67,8 +67,13 @@ class BraxEnv:
     def step(self, key: Key, state: AdaptedState, action: Array) -> tuple[AdaptedState, TimeStep]:
         inner = self._step_inner(state.inner, action)
         state = state.advanced(inner)
-        return state, TimeStep.make(
-            self._observe(inner), inner.reward, inner.done, state.steps >= self.horizon
+        return state, time_step(
+            f"{type(self.env).__name__}.step",
+            self.spec.observation,
+            self._observe(inner),
+            reward=inner.reward,
+            terminated=inner.done,
+            truncated=state.steps >= self.horizon,
         )
 
     @functools.cached_property

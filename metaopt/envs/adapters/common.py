@@ -7,7 +7,9 @@ import jax
 import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 
-from metaopt.types import Array, State
+from metaopt.checks import UsageError
+from metaopt.envs.outputs import require_same_shapes, require_single
+from metaopt.types import Array, Space, State, TimeStep
 
 
 class AdaptedState(NamedTuple):
@@ -35,7 +37,9 @@ def lasting_types(reset: Callable[[], State], step: Callable[[State], State]) ->
     first = jax.eval_shape(reset)
     types = jax.tree.map(widened, first, first)
     while True:  # One step can pass a wider type on to the next.
-        wider = jax.tree.map(widened, types, jax.eval_shape(step, types))
+        later = jax.eval_shape(step, types)
+        require_same_shapes("reset", types, "step", later, "state")
+        wider = jax.tree.map(widened, types, later)
         if jax.tree.leaves(wider) == jax.tree.leaves(types):
             return types
         types = wider
@@ -44,6 +48,17 @@ def lasting_types(reset: Callable[[], State], step: Callable[[State], State]) ->
 def _typed_like(state: State, model: State) -> State:
     # These libraries leave Python scalars in their states, whose weak types would compile twice.
     return jax.tree.map(lambda leaf, like: jnp.asarray(leaf, like.dtype), state, model)
+
+
+def time_step(method: str, space: Space, observation: Array, **outcome: Any) -> TimeStep:
+    """What a library's step returned, in which one number may come as an array of one."""
+    require_single(method, **outcome)
+    if observation.shape != (shape := space.zeros().shape):
+        raise UsageError(
+            f"{method} returns an observation that flattens to the shape {observation.shape}, "
+            f"but the reset one of {shape}."
+        )
+    return TimeStep.make(observation, **{name: jnp.reshape(x, ()) for name, x in outcome.items()})
 
 
 def flatten(observation: Any) -> Array:

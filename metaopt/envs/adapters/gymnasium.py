@@ -1,9 +1,7 @@
 """Ordinary Gymnasium environments, as `gymnasium:ID`, a factory or an object of your own."""
 
-import copy
 import functools
-import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import gymnasium
@@ -12,14 +10,17 @@ import jax.numpy as jnp
 
 from metaopt import checks
 from metaopt.checks import UsageError
+from metaopt.envs import rules
 from metaopt.envs.adapters.gymnasium_batches import HANDLE_SIZE, Batches
+from metaopt.envs.adapters.gymnasium_checks import refuse_running_statistics
+from metaopt.envs.adapters.gymnasium_copies import Factory, generators, layers
 from metaopt.envs.adapters.gymnasium_spaces import Actions, Observations
 from metaopt.envs.control.physics.scene import MAX_HORIZON
 from metaopt.envs.host_calls import host_call
+from metaopt.fingerprints import fingerprint
 from metaopt.types import Array, Key, Spec, TimeStep
 
 DEFAULT_HORIZON = 10_000  # For an environment with no time limit of its own.
-_LOG = logging.getLogger(__name__)
 _HANDLE = jax.ShapeDtypeStruct((HANDLE_SIZE,), jnp.uint32)
 _NUMBER, _FLAG = jax.ShapeDtypeStruct((), jnp.float32), jax.ShapeDtypeStruct((), bool)
 
@@ -38,9 +39,10 @@ class GymnasiumEnv:
 
     Args:
         factory: Builds a new `gymnasium.Env` at each call.
-        horizon: Episodes are truncated after this many steps. By default it is the
-            environment's own time limit, or 10,000 if it has none.
-        hide: Entries of the flattened observation that the agent does not see.
+        horizon: Episodes are truncated after this many steps, in place of the environment's
+            `TimeLimit`. By default it is that limit, or 10,000 if there is none.
+        hide: What the agent does not see: keys of a `Dict` observation, and entries of the
+            rest once it is flattened.
 
     Example:
         >>> env = GymnasiumEnv(lambda: gymnasium.make("CartPole-v1"), hide=(1, 3))
@@ -52,25 +54,41 @@ class GymnasiumEnv:
 
     def __init__(
         self,
-        factory: Callable[[], gymnasium.Env],
+        factory: Factory,
         *,
         horizon: int | None = None,
-        hide: Sequence[int] = (),
+        hide: Sequence[int | str] = (),
     ) -> None:
+        self._factory = factory
         with factory() as sample:
             self._name = _description(sample)
             observations = Observations(sample.observation_space, hide)
             actions = Actions(sample.action_space)
-            limit = _time_limit(sample) if horizon is None else horizon
-        horizon = DEFAULT_HORIZON if limit is None else limit
+            # A TimeLimit's `spec` is None around an unregistered environment.
+            limits = [limit._max_episode_steps for limit in _time_limits(sample)]
+            shared = generators(sample)
+            if rules.are_current():
+                refuse_running_statistics(factory, sample)
+        is_guess = horizon is None and not limits
+        horizon = min(limits, default=DEFAULT_HORIZON) if horizon is None else horizon
         checks.count(1, MAX_HORIZON, horizon=horizon)
+        if rules.are_current():
+            factory = functools.partial(_lasting, factory, horizon)
         self.spec = Spec(observation=observations.space, action=actions.space, horizon=int(horizon))
-        self._batches = Batches(factory, observations, actions, horizon, warn_of_cuts=limit is None)
+        self._batches = Batches(factory, observations, actions, shared, horizon, is_guess=is_guess)
         self._hide = observations.hidden
         self._observation = jax.eval_shape(observations.space.zeros)
 
     def __repr__(self) -> str:
         return f"GymnasiumEnv({self._name}, horizon={self.spec.horizon}, hide={self._hide})"
+
+    def __fingerprint__(self) -> str:
+        return self._fingerprint
+
+    @functools.cached_property
+    def _fingerprint(self) -> str:
+        # Taken once: nothing of the simulations is compiled, so a later change needs no notice.
+        return fingerprint((repr(self), self._factory))
 
     def reset(self, key: Key) -> tuple[GymnasiumState, TimeStep]:
         seed = jax.random.bits(key, (2,), jnp.uint32)
@@ -108,34 +126,20 @@ def _description(env: gymnasium.Env) -> str:
     return ", ".join([str(env), *(f"{name}={value!r}" for name, value in arguments.items())])
 
 
-def _time_limit(env: gymnasium.Env) -> int | None:
-    limits = []
-    while isinstance(env, gymnasium.Wrapper):
-        if isinstance(env, gymnasium.wrappers.TimeLimit):
-            limits.append(env._max_episode_steps)  # Its `spec` is None around an unregistered one.
-        env = env.env
-    return min(limits, default=None)
+def _time_limits(env: gymnasium.Env) -> list[Any]:
+    return [layer for layer in layers(env) if isinstance(layer, gymnasium.wrappers.TimeLimit)]
 
 
-def copies_of(env: gymnasium.Env) -> Callable[[], gymnasium.Env]:
-    """A factory that copies `env` as it is now."""
-    if isinstance(env.unwrapped, gymnasium.utils.EzPickle):
-        _LOG.warning(
-            "Copies of %s are rebuilt from its arguments, without any change that you made to it "
-            "afterwards. To keep such changes, make them in a factory.",
-            type(env.unwrapped).__name__,
-        )
-    try:
-        return functools.partial(copy.deepcopy, copy.deepcopy(env))
-    except TypeError as error:
-        raise UsageError(
-            f"Training needs many copies of {env}, but it cannot be copied ({error}). "
-            "Give a function that builds it instead."
-        ) from error
+def _lasting(factory: Factory, horizon: int) -> gymnasium.Env:
+    """A new environment in which no time limit is shorter than `horizon`."""
+    env = factory()
+    for limit in _time_limits(env):
+        limit._max_episode_steps = max(limit._max_episode_steps, horizon)
+    return env
 
 
 def make(
-    name: str, /, *, horizon: int | None = None, hide: Sequence[int] = (), **options: Any
+    name: str, /, *, horizon: int | None = None, hide: Sequence[int | str] = (), **options: Any
 ) -> GymnasiumEnv:
     """Build a registered environment. Other options go to `gymnasium.make`."""
     if horizon is not None:

@@ -5,10 +5,10 @@ steps that it has taken, its place in a batch, and that batch's name. Names are 
 handle from a checkpoint never finds a batch of another process.
 """
 
+import contextlib
 import logging
 import secrets
 import weakref
-from collections.abc import Callable
 from typing import Any
 
 import gymnasium
@@ -16,22 +16,37 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 from metaopt.checks import UsageError
+from metaopt.envs import rules
+from metaopt.envs.adapters.gymnasium_checks import watched
+from metaopt.envs.adapters.gymnasium_copies import Factory, reseed
 from metaopt.envs.adapters.gymnasium_spaces import Actions, Observations
+from metaopt.envs.outputs import require_single
+from metaopt.spaces import HUGE
 
 HANDLE_SIZE = 6
 _SEED, _STEPS, _PLACE, _NAME = slice(0, 2), 2, 3, slice(4, 6)
+_MAX_BROKEN_STARTS = 100  # In a row. More show a mistake, and no accident.
 _LOG = logging.getLogger(__name__)
 
 
 class _Bare(gymnasium.Wrapper):
-    """Drops `info`, which a vector environment would spend time on, and may fail to stack."""
+    """Flattens observations, and drops `info`, which a vector environment may fail to stack."""
+
+    def __init__(self, env: gymnasium.Env, observations: Observations) -> None:
+        super().__init__(env)
+        self.observation_space, self._read = observations.flat, observations.read
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict]:
-        return self.env.reset(seed=seed)[0], {}
+        return self._read("reset", self.env.reset(seed=seed)[0]), {}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict]:
         observation, reward, terminated, truncated, _ = self.env.step(action)
-        return observation, np.asarray(reward).item(), bool(terminated), bool(truncated), {}
+        try:
+            outcome = float(np.asarray(reward).item()), bool(terminated), bool(truncated)
+        except (TypeError, ValueError):
+            require_single("step", reward=reward, terminated=terminated, truncated=truncated)
+            raise
+        return self._read("step", observation), *outcome, {}
 
 
 class _Batch:
@@ -51,7 +66,9 @@ class _Batch:
         self.handles[:, _PLACE] = np.arange(len(envs))
         self.handles[:, _NAME] = np.frombuffer(secrets.token_bytes(8), np.uint32)
         self.lengths = np.zeros(len(envs), int)
+        self.broken = np.zeros(len(envs), bool)  # Whether the first observation was not finite.
         self.endless = False  # Whether a rollout plays episode after episode in it.
+        self.stepped = False
 
 
 class Batches:
@@ -59,15 +76,18 @@ class Batches:
 
     def __init__(
         self,
-        factory: Callable[[], gymnasium.Env],
+        factory: Factory,
         observations: Observations,
         actions: Actions,
+        shared_generators: list[Any],
         horizon: int,
         *,
-        warn_of_cuts: bool,
+        is_guess: bool,
     ) -> None:
         self._factory, self._observations, self._actions = factory, observations, actions
-        self._horizon, self._warn_of_cuts = horizon, warn_of_cuts
+        self._shared_generators, self._horizon = shared_generators, horizon
+        self._warn_of_cuts, self._refuse_cuts = is_guess, is_guess and rules.are_current()
+        self._broken_starts = 0
         self._live: dict[bytes, _Batch] = {}
 
     def reset(self, handles: np.ndarray, openings: np.ndarray, seeds: np.ndarray) -> None:
@@ -119,27 +139,53 @@ class Batches:
 
     def _advance(self, batch: _Batch, actions: np.ndarray) -> tuple[np.ndarray, ...]:
         actions, valid = self._actions.batch(actions)
-        outcome: tuple[Any, ...] = batch.vector.step(actions)
+        with contextlib.nullcontext() if batch.stepped else watched(batch.vector.envs[0]):
+            outcome: tuple[Any, ...] = batch.vector.step(actions)
+        batch.stepped = True
         observations, rewards, terminated, truncated, _ = outcome
         batch.handles[:, _STEPS] += 1
         batch.lengths += 1
         cut = (batch.lengths >= self._horizon) & ~(terminated | truncated)
-        if self._warn_of_cuts and cut.any():
+        if cut.any():
+            self._note_cut(batch)
+        observations = self._observations.rows(observations)
+        # The rollout ends an episode that diverged, and the host has to agree with it.
+        sound = valid & (np.abs(rewards) < HUGE) & ~batch.broken
+        rewards = np.where(sound, rewards, np.nan).astype(np.float32)
+        diverged = ~(np.isfinite(observations).all(axis=1) & (np.abs(rewards) < HUGE))
+        return observations, rewards, terminated, truncated | cut | diverged
+
+    def _note_cut(self, batch: _Batch) -> None:
+        """Learners bootstrap across a cut, but a score would rest on where it was made."""
+        if self._refuse_cuts and not batch.endless:
+            raise UsageError(
+                f"This environment has no time limit, and an episode has lasted {self._horizon:,} "
+                "steps. Its return depends on where it is cut, so set the option `horizon`."
+            )
+        if self._warn_of_cuts:
             self._warn_of_cuts = False
             _LOG.warning(
                 "This environment has no time limit, so episodes are truncated after %s steps. "
                 "Its option `horizon` changes that.",
                 f"{self._horizon:,}",
             )
-        observations = self._observations.rows(observations)
-        rewards = np.where(valid, rewards, np.nan).astype(np.float32)
-        # The rollout ends an episode that diverged, and the host has to agree with it.
-        diverged = ~(np.isfinite(observations).all(axis=1) & np.isfinite(rewards))
-        return observations, rewards, terminated, truncated | cut | diverged
 
     def _reset_some(self, batch: _Batch, chosen: np.ndarray) -> np.ndarray:
         batch.lengths[chosen] = 0
-        return self._observations.rows(batch.vector.reset(options={"reset_mask": chosen})[0])
+        return self._opened(batch, batch.vector.reset(options={"reset_mask": chosen})[0], chosen)
+
+    def _opened(self, batch: _Batch, flat: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+        """The observations after a reset, with note taken of those that are not finite."""
+        openings = self._observations.rows(flat)
+        finite = np.isfinite(openings[chosen])
+        batch.broken[chosen] = broken = ~finite.all(axis=1)
+        self._broken_starts = self._broken_starts + len(broken) if broken.all() else 0
+        if self._broken_starts >= _MAX_BROKEN_STARTS:
+            raise UsageError(
+                f"reset keeps returning observations whose entry {finite[0].argmin()} is not "
+                "finite. Give that entry a number, or leave it out with the option `hide`."
+            )
+        return openings
 
     def _find(self, handles: np.ndarray) -> _Batch | None:
         batch = self._live.get(_name(handles))
@@ -147,12 +193,15 @@ class Batches:
 
     def _start(self, handles: np.ndarray) -> tuple[_Batch, np.ndarray]:
         """A new batch and its first observations. They depend on each seed and step count alone."""
-        batch = _Batch([self._observations.wrap(_Bare(self._factory())) for _ in handles], handles)
+        envs: list[gymnasium.Env] = [_Bare(self._factory(), self._observations) for _ in handles]
+        batch = _Batch(envs, handles)
         entropy = np.c_[handles[:, _SEED], handles[:, _STEPS]]
-        seeds: list[int | None] = [
-            int(np.random.default_rng(row).integers(2**31)) for row in entropy
-        ]
-        openings = self._observations.rows(batch.vector.reset(seed=seeds)[0])
+        seeds = [int(np.random.default_rng(row).integers(2**31)) for row in entropy]
+        for env, seed in zip(envs, seeds, strict=True):
+            reseed(env, seed, self._shared_generators)
+        with watched(envs[0]):
+            flat: Any = batch.vector.reset(seed=[*seeds])[0]
+        openings = self._opened(batch, flat, np.ones(len(envs), bool))
         self._live[_name(batch.handles)] = batch
         return batch, openings
 

@@ -1,52 +1,152 @@
 """Gymnasium's spaces as ours, and their values both ways, in NumPy."""
 
-from collections.abc import Sequence
+import contextlib
+import functools
+import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
-import gymnasium
 import numpy as np
 from gymnasium import spaces
 
 from metaopt import checks
 from metaopt.checks import UsageError
+from metaopt.envs import rules
+from metaopt.envs.outputs import described
 from metaopt.types import Box, Discrete, MultiDiscrete, Space
+
+Reader = Callable[[Any], np.ndarray]
+
+_LARGEST = float(np.finfo(np.float32).max)
+
+
+class _Misfit(Exception):
+    """A value that is not of its space."""
 
 
 class Observations:
-    """A Discrete observation stays one, counted from 0. Gymnasium flattens any other."""
+    """A Discrete observation stays one, counted from 0. Any other is flattened as in Gymnasium.
 
-    def __init__(self, theirs: spaces.Space, hide: Sequence[int]) -> None:
-        self._theirs = theirs
+    Attributes:
+        flat: The space of what `read` returns.
+    """
+
+    def __init__(self, theirs: spaces.Space, hide: Sequence[int | str]) -> None:
         self.space: Space
-        self.hidden = hide = tuple(hide) if np.iterable(hide) else (hide,)
+        self.hidden = (hide,) if isinstance(hide, str) or not np.iterable(hide) else tuple(hide)
         if isinstance(theirs, spaces.Discrete):
-            if hide:
+            if self.hidden:
                 raise UsageError("`hide` needs a vector, but this observation is one Discrete.")
-            self.space = Discrete(int(theirs.n))
+            self.space, self.flat = Discrete(int(theirs.n)), spaces.Box(0, theirs.n, (1,), float)
+            self._reader, self._shown = functools.partial(_index, theirs, ""), np.arange(1)
             return
-        if not theirs.is_np_flattenable:
-            raise UsageError(f"Observations must have a fixed size, and {theirs} has none.")
+        theirs = _without(theirs, [entry for entry in self.hidden if isinstance(entry, str)])
+        self._reader = _reader(theirs, "")
+        if not rules.are_current():
+            self._reader = functools.partial(spaces.flatten, theirs)
         size = spaces.flatdim(theirs)
-        for entry in hide:
+        entries = [entry for entry in self.hidden if not isinstance(entry, str)]
+        for entry in entries:
             checks.count(0, size - 1, **{"Each entry of `hide`": entry})
-        self._shown = np.delete(np.arange(size), list(hide))
+        self._shown = np.delete(np.arange(size), entries)
         if not self._shown.size:
             raise UsageError(f"`hide` leaves none of the observation's {size} entries.")
-        self.space = Box((self._shown.size,))
+        self.space, self.flat = (
+            Box((self._shown.size,)),
+            spaces.Box(-np.inf, np.inf, (size,), float),
+        )
 
-    def wrap(self, env: gymnasium.Env) -> gymnasium.Env:
-        is_discrete = isinstance(self.space, Discrete)
-        return env if is_discrete else gymnasium.wrappers.FlattenObservation(env)
+    def read(self, method: str, observation: Any) -> np.ndarray:
+        """What `method` returned, as a flat array."""
+        try:
+            return self._reader(observation)
+        except _Misfit as misfit:
+            raise UsageError(f"{method} returned an observation{misfit}.") from None
 
     def rows(self, batch: np.ndarray) -> np.ndarray:
-        """What the agent sees [simulations, entries] of a wrapped vector environment's batch."""
-        if not isinstance(self._theirs, spaces.Discrete):
-            return batch[:, self._shown].astype(np.float32)
-        index = batch - self._theirs.start
-        outside = (index < 0) | (index >= self._theirs.n)
-        if outside.any():
-            raise UsageError(f"The observation {batch[outside][0]} is not in {self._theirs}.")
-        return index[:, None]
+        """What the agent sees [simulations, entries] of a batch of what `read` returned."""
+        shown = batch[:, self._shown]
+        # A finite float64 stays finite, as an infinity would mean divergence.
+        return np.where(np.isinf(shown), shown, shown.clip(-_LARGEST, _LARGEST)).astype(np.float32)
+
+
+def _without(space: spaces.Space, keys: list[str]) -> spaces.Space:
+    if not keys:
+        return space
+    if not isinstance(space, spaces.Dict):
+        raise UsageError(f"`hide` names {keys[0]!r}, but the observation is no Dict: {space}.")
+    for key in keys:
+        checks.choice("key to hide", key, space.spaces)
+    kept = [(key, part) for key, part in space.spaces.items() if key not in keys]
+    if not kept:
+        raise UsageError("`hide` leaves none of the observation's entries.")
+    return spaces.Dict(kept)
+
+
+def _reader(space: spaces.Space, path: str) -> Reader:
+    """As `spaces.flatten`, which would round fractions and misplace a choice out of range."""
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        parts = space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces)
+        readers = {key: _reader(part, f"{path}[{key!r}]") for key, part in parts}
+        return functools.partial(_joined, readers, path)
+    if isinstance(space, spaces.Box | spaces.MultiBinary):
+        return functools.partial(_numbers, space, path)
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        return functools.partial(_one_hot, space, path)
+    with contextlib.suppress(NotImplementedError, ValueError):
+        spaces.flatdim(space)
+        return functools.partial(spaces.flatten, space)
+    raise UsageError(
+        f"The observation{path} is a {type(space).__name__}, which is no vector of a fixed size. "
+        + (
+            f"If the agent can do without it, set the option hide={path.partition(']')[0]}], or "
+            "use gymnasium.wrappers.FilterObservation. Otherwise encode it with "
+            if path.startswith("['")
+            else "Encode it with "
+        )
+        + "gymnasium.wrappers.TransformObservation."
+    )
+
+
+def _joined(readers: dict[Any, Reader], path: str, value: Any) -> np.ndarray:
+    parts = []
+    for key, read in readers.items():
+        try:
+            part = value[key]
+        except (LookupError, TypeError):
+            raise _Misfit(f"{path} with no entry {key!r}: {described(value)}") from None
+        parts.append(read(part))
+    return np.concatenate(parts)
+
+
+def _numbers(space: Any, path: str, value: Any) -> np.ndarray:
+    try:
+        return np.array(value, float).reshape(math.prod(space.shape))
+    except (TypeError, ValueError):
+        raise _Misfit(
+            f"{path} that is {described(value)}, but its space has the shape {space.shape}"
+        ) from None
+
+
+def _index(space: Any, path: str, value: Any) -> np.ndarray:
+    """Each choice of a Discrete or MultiDiscrete, counted from 0."""
+    index = _numbers(space, path, value) - space.start.ravel()
+    pairs = zip(index.tolist(), _sizes(space).tolist(), strict=True)
+    if not all(0 <= entry < size and entry.is_integer() for entry, size in pairs):
+        raise _Misfit(f"{path} of {value}, which is not in {space}")
+    return index
+
+
+def _one_hot(space: Any, path: str, value: Any) -> np.ndarray:
+    sizes = _sizes(space)
+    ends = sizes.cumsum()
+    result = np.zeros(ends[-1])
+    result[ends - sizes + _index(space, path, value).astype(int)] = 1
+    return result
+
+
+def _sizes(space: Any) -> np.ndarray:
+    return (space.n if isinstance(space, spaces.Discrete) else space.nvec).ravel().astype(int)
 
 
 class Actions:

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import logging
 from typing import Any
 
 import jax
@@ -10,12 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from metaopt import checks
-from metaopt.envs.adapters.common import AdaptedState, flatten, lasting_types
+from metaopt.envs import rules
+from metaopt.envs.adapters.common import AdaptedState, flatten, lasting_types, time_step
 from metaopt.envs.control.physics.scene import MAX_HORIZON
 from metaopt.envs.extras import require
+from metaopt.envs.outputs import unpacked
+from metaopt.envs.validation import validate
 from metaopt.types import Array, Box, Discrete, Key, Space, Spec, State, TimeStep
-
-_LOG = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -23,11 +23,11 @@ class GymnaxEnv:
     """A gymnax environment with its parameters, by default its `default_params`.
 
     Only `reset_env` and `step_env` are called, as gymnax's `step` would reset by itself.
-    Observations become float32 vectors, and `max_steps_in_episode` is the horizon.
+    `max_steps_in_episode` is the horizon. A Discrete observation stays one, which networks read
+    one-hot, and any other becomes a float32 vector.
 
     Attributes:
-        discrete_observations: Keep a Discrete observation, which networks then read one-hot.
-            Otherwise it becomes one float.
+        discrete_observations: If false, a Discrete observation becomes one float.
     """
 
     env: Any
@@ -51,22 +51,30 @@ class GymnaxEnv:
             checks.flag(discrete_observations=self.discrete_observations)
         if self.discrete_observations and not self._categories:
             raise checks.UsageError("discrete_observations needs a Discrete observation space.")
+        if not rules.are_current():
+            return
+        self._refuse_unused_methods()
         if self.discrete_observations is None and self._categories:
-            _LOG.warning(
-                "The agent sees this environment's %s discrete observations as one float. Set its "
-                "option discrete_observations to true for one-hot inputs, or to false for this.",
-                self._categories,
-            )
+            object.__setattr__(self, "discrete_observations", True)
+        if self.discrete_observations:
+            validate(self)
+
+    def _refuse_unused_methods(self) -> None:
+        for name in ("reset", "step"):
+            if not getattr(self.env, name).__module__.startswith("gymnax."):
+                raise checks.UsageError(
+                    f"{type(self.env).__name__} has its own `{name}`, but only `{name}_env` is "
+                    "called. Make the change there."
+                )
 
     @functools.cached_property
     def spec(self) -> Spec:
-        shown = jax.eval_shape(lambda: flatten(self._reset_inner(jax.random.key(0))[0]))
         with jax.ensure_compile_time_eval():  # gymnax builds its bounds as JAX arrays.
             action = _action_space(self.env.action_space(self.params))
         return Spec(
             observation=Discrete(self._categories)
             if self.discrete_observations
-            else Box(shown.shape),
+            else Box(self._shape),
             action=action,
             horizon=int(self.params.max_steps_in_episode),
         )
@@ -78,19 +86,32 @@ class GymnaxEnv:
     def step(self, key: Key, state: AdaptedState, action: Array) -> tuple[AdaptedState, TimeStep]:
         observation, inner, reward, terminated, _ = self._step_inner(key, state.inner, action)
         state = state.advanced(inner)
-        truncated = self.env.is_truncated(inner, self.params) | (state.steps >= self.spec.horizon)
-        outcome = (jnp.reshape(value, ()) for value in (reward, terminated, truncated))
-        return state, TimeStep.make(self._observe(observation), *outcome)
+        truncated = state.steps >= self.spec.horizon
+        # gymnax's own rule reads the state's `time`, which some states lack.
+        if hasattr(inner, "time") or not self.env.is_truncated.__module__.startswith("gymnax."):
+            truncated |= self.env.is_truncated(inner, self.params)
+        return state, time_step(
+            f"{type(self.env).__name__}.step_env",
+            self.spec.observation,
+            self._observe(observation),
+            reward=reward,
+            terminated=terminated,
+            truncated=truncated,
+        )
 
     @functools.cached_property
     def _categories(self) -> int:
-        """The size of a Discrete observation space, and 0 for any other."""
+        """The size of a Discrete observation space, if observations are single numbers, or 0."""
         try:
             space = self.env.observation_space(self.params)
         except NotImplementedError:
             return 0
         spaces = require("gymnax.environments.spaces", "adapters")
-        return int(space.n) if isinstance(space, spaces.Discrete) else 0
+        return int(space.n) if isinstance(space, spaces.Discrete) and self._shape == (1,) else 0
+
+    @property
+    def _shape(self) -> tuple[int, ...]:
+        return jax.eval_shape(lambda: flatten(self._reset_inner(jax.random.key(0))[0])).shape
 
     @functools.cached_property
     def _types(self) -> State:
@@ -100,16 +121,21 @@ class GymnaxEnv:
             lambda inner: self._step_inner(key(0), inner, zeros())[1],
         )
 
-    def _reset_inner(self, key: Key) -> tuple[Any, State]:
-        return self.env.reset_env(key, self.params)
+    def _reset_inner(self, key: Key) -> tuple:
+        result = self.env.reset_env(key, self.params)
+        return unpacked(f"{type(self.env).__name__}.reset_env", result, "observation", "state")
 
     def _step_inner(self, key: Key, inner: State, action: Array) -> tuple:
         action = jnp.reshape(action, self.env.action_space(self.params).shape)
-        return self.env.step_env(key, inner, action, self.params)
+        result = self.env.step_env(key, inner, action, self.params)
+        names = "observation", "state", "reward", "terminated", "info"
+        return unpacked(f"{type(self.env).__name__}.step_env", result, *names)
 
     def _observe(self, observation: Any) -> Array:
         if self.discrete_observations:
-            return jnp.reshape(observation, ()).astype(jnp.int32)
+            value = jnp.reshape(observation, ())
+            index = value.astype(jnp.int32)
+            return jnp.where(index == value, index, -1)  # A fraction is no choice.
         return flatten(observation)
 
 

@@ -3,20 +3,63 @@
 import dataclasses
 from typing import Any
 
+import jax
+import numpy as np
+
 from metaopt import checks
+from metaopt.envs import rules
 from metaopt.envs.adapters.brax import BraxEnv
 from metaopt.envs.extras import require
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class PlaygroundEnv(BraxEnv):
-    """A Playground `MjxEnv` built with `impl="jax"`. It follows brax's protocol."""
+    """A Playground `MjxEnv` built with `impl="jax"`. It follows brax's protocol.
+
+    Attributes:
+        horizon: By default the `episode_length` of its config, or 1,000 if that has none.
+    """
+
+    _: dataclasses.KW_ONLY
+    horizon: int = None  # type: ignore[assignment]
 
     def __post_init__(self) -> None:
+        config = getattr(self.env, "_config", {}) if rules.are_current() else {}
+        _check_repeat(config)
+        if self.horizon is None:
+            object.__setattr__(self, "horizon", config.get("episode_length", BraxEnv.horizon))
         model = getattr(self.env, "mjx_model", None)
         if model is not None:
             _check_implementation(model.impl.value)
+            if rules.are_current():
+                _check_agreement(self.env.mj_model, model)
         super().__post_init__()
+
+
+def _check_repeat(config: Any) -> None:
+    if config.get("action_repeat", 1) != 1:
+        raise checks.UsageError(
+            "Playground's config must have action_repeat=1. A longer ctrl_dt holds actions."
+        )
+
+
+def _check_agreement(source: Any, compiled: Any, path: str = "") -> None:
+    """Only `mjx_model` is simulated, so a later change to `mj_model` would be lost."""
+    for name, value in vars(compiled).items():
+        original = getattr(source, name, None)
+        if name == "opt":
+            _check_agreement(original, value, "opt.")
+        elif (
+            isinstance(value, jax.Array)
+            and isinstance(original, np.ndarray | float)
+            and np.shape(original) == value.shape
+            and not np.allclose(original, value, rtol=1e-5)
+        ):
+            raise checks.UsageError(
+                f"This environment's mj_model and mjx_model differ in {path}{name}, and only "
+                "mjx_model is simulated. Change mj_model, and then set "
+                "env._mjx_model = mjx.put_model(env.mj_model, impl='jax')."
+            )
 
 
 def _check_implementation(impl: str) -> None:
@@ -37,10 +80,7 @@ def make(
     except (AttributeError, KeyError, TypeError) as error:
         raise checks.UsageError(f"playground:{name}: {error}") from error
     _check_implementation(config.impl)
-    if config.get("action_repeat", 1) != 1:
-        raise checks.UsageError(
-            f"playground:{name}: set action_repeat=1, and lengthen ctrl_dt to hold actions longer."
-        )
+    _check_repeat(config)
     return PlaygroundEnv(
         registry.load(name, config),
         horizon=config.episode_length if horizon is None else horizon,

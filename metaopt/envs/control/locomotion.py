@@ -91,6 +91,7 @@ class Locomotion:
 
     def place(self, qpos: Array, qvel: Array) -> tuple[LocomotionState, TimeStep]:
         """Start an episode at the positions [nq] and velocities [nv] of your choice."""
+        self.physics.scene.refuse_edits()
         model = self.physics.scene.model
         simulation, readings = self.physics.place(
             vector("qpos", qpos, model.nq), vector("qvel", qvel, model.nv)
@@ -170,9 +171,11 @@ def make_locomotion(
     for module in ("mujoco", "gymnasium"):
         require(module, "control")
     robot = ROBOTS[name]
-    physics = _physics(robot, resolve_backend(backend), tuple((warp_options or {}).items()))
+    key = robot, resolve_backend(backend), tuple((warp_options or {}).items())
+    if _physics(*key).scene.is_edited:
+        _physics.cache_clear()
     return Locomotion(
-        robot=robot, physics=physics, hide_velocities=hide_velocities, horizon=horizon
+        robot=robot, physics=_physics(*key), hide_velocities=hide_velocities, horizon=horizon
     )
 
 

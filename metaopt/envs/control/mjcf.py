@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from metaopt import checks
+from metaopt.envs.adapters.common import flatten
 from metaopt.envs.control.physics.backends import make_physics
 from metaopt.envs.control.physics.scene import (
     MAX_HORIZON,
@@ -22,6 +23,7 @@ from metaopt.envs.control.physics.scene import (
     load_model,
     vector,
 )
+from metaopt.envs.outputs import described, unpacked
 from metaopt.types import Array, Box, Key, Spec, State, TimeStep
 
 # The MjData fields that all back ends compute at every step. Others can be silently stale.
@@ -81,6 +83,7 @@ class MjcfEnv:
         )
 
     def reset(self, key: Key) -> tuple[MjcfState, TimeStep]:
+        self.physics.scene.refuse_edits()
         simulation, readings = self.physics.place(*self._draw(key))
         state = MjcfState(simulation, readings, jnp.zeros((), jnp.int32))
         return state, TimeStep.make(self._observe(readings))
@@ -103,21 +106,22 @@ class MjcfEnv:
         return {name: jnp.zeros(shape, jnp.float32) for name, shape in shapes.items()}
 
     def _draw(self, key: Key) -> tuple[Array, Array]:
-        model, (qpos, qvel) = self.physics.scene.model, self.initial(key)
+        model = self.physics.scene.model
+        qpos, qvel = unpacked("initial", self.initial(key), "qpos", "qvel")
         return (
             vector("The initial qpos", qpos, model.nq),
             vector("The initial qvel", qvel, model.nv),
         )
 
     def _observe(self, readings: Readings) -> Array:
-        return jnp.asarray(self.observe(_Readings(readings)), jnp.float32).ravel()
+        return flatten(self.observe(_Readings(readings)))
 
     def _judge(self, before: Readings, action: Array, after: Readings) -> tuple[Any, Any]:
         reward = self.reward(_Readings(before), action, _Readings(after))
         terminated = self.terminated(_Readings(after))
         for name, value in (("reward", reward), ("terminated", terminated)):
             if value is None or jnp.shape(value) != ():
-                raise checks.UsageError(f"{name} must return a scalar, got {value!r}.")
+                raise checks.UsageError(f"{name} must return a scalar, got {described(value)}.")
         return reward, terminated
 
 

@@ -111,3 +111,13 @@ def test_a_state_that_starts_as_integers_keeps_what_steps_add():
     steps = jax.lax.scan(lambda s, a: env.step(key, s, a), env.reset(key)[0], actions)[1]
     assert steps.reward.tolist() == [0, 0, 0.25, 0.5, 0.75]
     assert env.slow_reset
+
+
+@pytest.mark.slow
+def test_a_playground_instance_keeps_its_length_and_loses_no_change():
+    registry = pytest.importorskip("mujoco_playground").registry
+    stock = registry.load("PendulumSwingup", config_overrides={"impl": "jax", "episode_length": 7})
+    assert PlaygroundEnv(stock).spec.horizon == 7
+    stock.mj_model.opt.gravity[2] = -1.62
+    with pytest.raises(UsageError, match=r"differ in opt\.gravity"):
+        PlaygroundEnv(stock)

@@ -1,8 +1,10 @@
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
 from metaopt.checks import UsageError
+from metaopt.envs import rules
 from metaopt.envs.adapters.gymnax import GymnaxEnv
 from metaopt.envs.registry import make_env
 from metaopt.types import Box, Discrete
@@ -50,7 +52,7 @@ def test_an_instance_steps_as_in_gymnax(play):
 def test_every_registered_environment_fits_the_rollout(name, play):
     env = make_env(f"gymnax:{name}")
     steps = jax.eval_shape(lambda: play(env, 2)).timestep
-    assert steps.observation.shape == (2, *env.spec.observation.shape)
+    assert steps.observation.shape == (2, *env.spec.observation.zeros().shape)
     assert steps.reward.shape == steps.terminated.shape == (2,)
 
 
@@ -69,14 +71,56 @@ def test_mistakes_are_refused():
         GymnaxEnv(wrappers.LogWrapper(gymnax.make("CartPole-v1")[0]))
 
 
-def test_a_discrete_observation_can_be_kept(play, caplog):
-    env = make_env("gymnax:FrozenLake-misc", discrete_observations=True)
-    assert not caplog.text
-    as_float = make_env("gymnax:FrozenLake-misc")
-    assert "discrete_observations" in caplog.text
+def test_a_discrete_observation_is_kept_except_in_an_earlier_run(play):
+    env = make_env("gymnax:FrozenLake-misc")
+    as_float = make_env("gymnax:FrozenLake-misc", discrete_observations=False)
+    with rules.of_format(2):
+        assert make_env("gymnax:FrozenLake-misc").spec == as_float.spec
     assert (env.spec.observation, as_float.spec.observation) == (Discrete(16), Box((1,)))
     cells = play(env, 50).timestep.observation
     assert (cells.dtype, cells.any()) == (np.int32, True)
     np.testing.assert_array_equal(cells, play(as_float, 50).timestep.observation[:, 0])
     with pytest.raises(UsageError, match="needs a Discrete"):
         make_env("gymnax:CartPole-v1", discrete_observations=True)
+
+
+class Corridor(gymnax.environments.environment.Environment):
+    """Its state is a bare position, with no `time`."""
+
+    def __init__(self, cells=9, reward=0.0):
+        self.cells, self.reward = cells, reward
+
+    @property
+    def default_params(self):
+        return gymnax.EnvParams(max_steps_in_episode=4)
+
+    def action_space(self, params=None):
+        return gymnax.environments.spaces.Discrete(2)
+
+    def observation_space(self, params):
+        return gymnax.environments.spaces.Discrete(self.cells)
+
+    def reset_env(self, key, params):
+        return jnp.int32(0), jnp.int32(0)
+
+    def step_env(self, key, state, action, params):
+        return state + 1, state + 1, self.reward, False, {}
+
+
+def test_a_state_without_time_is_cut_at_the_horizon(play):
+    steps = play(GymnaxEnv(Corridor()), 8).timestep
+    assert steps.observation[steps.truncated].tolist() == [4, 4]
+
+
+def test_mistakes_in_an_environment_of_ones_own_are_named():
+    class Overriding(Corridor):
+        def step(self, *arguments):
+            return super().step(*arguments)
+
+    for env, message in [
+        (Corridor(cells=3), r"observation 3, which is not in Discrete\(size=3\)"),
+        (Corridor(reward=jnp.ones(2)), r"Corridor.step_env .* `reward`, .* shape \(2,\)"),
+        (Overriding(), "only `step_env` is called"),
+    ]:
+        with pytest.raises(UsageError, match=message):
+            GymnaxEnv(env)

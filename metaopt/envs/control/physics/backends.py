@@ -33,7 +33,8 @@ def resolve_backend(backend: str) -> str:
 
 
 def make_physics(scene: Scene, backend: str) -> Physics:
-    if resolve_backend(backend) == "native":
+    backend = resolve_backend(backend)
+    if backend == "native":
         require("mujoco.batch", "control")
         from metaopt.envs.control.physics.native import NativePhysics
 

@@ -39,6 +39,9 @@ class MjxPhysics:
         except NotImplementedError as error:
             raise UsageError(f'MJX cannot run this model, so use "native": {error}') from error
 
+    def __fingerprint__(self) -> Scene:
+        return self.scene
+
     def place(self, qpos: Array, qvel: Array) -> tuple[MjxState, Readings]:
         model, data = jax.tree.map(jnp.asarray, self._on_host)
         data = data.replace(qpos=qpos.astype(data.qpos.dtype), qvel=qvel.astype(data.qvel.dtype))

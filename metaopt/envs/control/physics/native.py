@@ -54,6 +54,9 @@ class NativePhysics:
         )
         self._idle: dict[tuple[int, int], list[_Simulations]] = collections.defaultdict(list)
 
+    def __fingerprint__(self) -> Scene:
+        return self.scene
+
     def place(self, qpos: Array, qvel: Array) -> tuple[Array, Readings]:
         return self._call(_Simulations.place, qpos, qvel)
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from metaopt import checks
 from metaopt.envs.extras import require
+from metaopt.fingerprints import fingerprint
 from metaopt.types import Array, Box, State, TimeStep
 
 MAX_HORIZON = 10**9  # Steps are counted in int32.
@@ -43,6 +44,22 @@ class Scene:
     recentred: int = 0
     mjx_options: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     warp_options: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    _as_built: str = dataclasses.field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "_as_built", fingerprint(self.model))
+
+    @property
+    def is_edited(self) -> bool:
+        return fingerprint(self.model) != self._as_built
+
+    def refuse_edits(self) -> None:
+        """The back ends hold their own copies of the model, which an edit would not reach."""
+        if self.is_edited:
+            raise checks.UsageError(
+                "This task's MuJoCo model was changed after the task was built. Make the change "
+                "in an MJCF file for `from_mjcf`, or on one of Gymnasium's own environments."
+            )
 
     @property
     def shapes(self) -> dict[str, tuple[int, ...]]:

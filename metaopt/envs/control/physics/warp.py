@@ -21,6 +21,7 @@ from mujoco.mjx.third_party.mujoco_warp import OverflowType
 from metaopt import checks
 from metaopt.checks import UsageError
 from metaopt.envs.control.physics.scene import POST_CONSTRAINT_FIELDS, Readings, Scene
+from metaopt.envs.host_calls import keep_error
 from metaopt.types import Array
 
 # All that one step hands to the next.
@@ -31,6 +32,7 @@ _QUATERNION_OF = {"xmat": "xquat", "site_xmat": "site_xquat"}  # Warp keeps no r
 # A solver that stops at its iteration limit does so in the C engine too.
 _UNSOUND = int(OverflowType.ALL & ~(OverflowType.ITERATIONS | OverflowType.LS_ITERATIONS))
 _BUFFER_FULL = _UNSOUND & ~int(OverflowType.BADQACC)
+_FREE_OVERFLOWS, _OVERFLOW_SHARE = 10, 0.01
 _LOG = logging.getLogger(__name__)
 
 WarpState = dict[str, Array]
@@ -71,6 +73,9 @@ class WarpPhysics:
         self._scratch: dict[tuple[str, int], _Simulations] = {}
         self._forward = self._foreign(_Simulations.forward)
         self._advance = self._foreign(_Simulations.advance)
+
+    def __fingerprint__(self) -> Scene:
+        return self.scene
 
     def place(self, qpos: Array, qvel: Array) -> tuple[WarpState, Readings]:
         state = jax.tree.map(jnp.asarray, self._initial) | {"qpos": qpos, "qvel": qvel}
@@ -178,7 +183,7 @@ class _Simulations:
         self._after = wp.zeros((data.nworld, outputs.width), float)
         self._full = wp.zeros(1, int)
         self._full_on_host = wp.zeros(1, int, device="cpu", pinned=wp.get_device().is_cuda)
-        self._reported = 0
+        self._calls = self._overflows = 0
         self._load, self._store = _Replayed(self._load_rows), _Replayed(self._store_rows)
         self._forward, self._step, self._post_constraint = (
             _Replayed(functools.partial(stage, model, data))
@@ -204,6 +209,7 @@ class _Simulations:
 
     def _load_rows(self) -> None:
         self._data.overflow.zero_()
+        self._full.zero_()
         for field, start in self._loaded:
             wp.launch(_load_field, field.shape, [self._before, start, field])
 
@@ -214,18 +220,27 @@ class _Simulations:
         wp.launch(_note_full_buffers, overflow.shape, [overflow, self._full])
 
     def _report_overflow(self) -> None:
-        # Nothing waits for a GPU's copy, so the message may come a few steps late.
-        new = int(self._full_on_host.numpy()[0]) & ~self._reported
-        if new:
-            self._reported |= new
-            _LOG.warning(
-                "A buffer of the warp back end overflowed (%s), so contacts or constraints were "
-                "lost. Such steps show NaN, and count as diverged. Raise `nconmax` (now %s "
-                "contacts) or `njmax` (now %s constraint rows) in `warp_options`.",
-                OverflowType(new).name,
-                self._data.naconmax // self._data.nworld,
-                self._data.njmax,
-            )
+        # Nothing waits for a GPU's copy, so the flags may come a few steps late.
+        flags = int(self._full_on_host.numpy()[0])
+        self._calls += 1
+        if not flags:
+            return
+        self._overflows += 1
+        cause = (
+            f"A buffer of the warp back end overflowed ({OverflowType(flags).name}), so contacts "
+            "or constraints were lost."
+        )
+        remedy = (
+            f"Raise `nconmax` (now {self._data.naconmax // self._data.nworld} contacts) or `njmax` "
+            f"(now {self._data.njmax} constraint rows) in `warp_options`."
+        )
+        if self._overflows == 1:
+            _LOG.warning("%s Such steps show NaN, and count as diverged. %s", cause, remedy)
+        # An exploding simulation overflows now and then. More would cut contact out of the task.
+        if self._overflows > max(_FREE_OVERFLOWS, _OVERFLOW_SHARE * self._calls):
+            error = UsageError(f"{cause} {self._overflows} of {self._calls} steps did. {remedy}")
+            keep_error(error)
+            raise error
 
 
 class _Replayed:

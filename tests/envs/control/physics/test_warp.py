@@ -9,6 +9,7 @@ from jax.sharding import Mesh, PartitionSpec
 
 from metaopt import train
 from metaopt.checks import UsageError
+from metaopt.envs.host_calls import original_errors
 from metaopt.envs.registry import make_env
 
 pytest.importorskip("warp")
@@ -73,6 +74,14 @@ def test_an_overflow_shows_nan_and_is_reported_once(sizes, heights, lost, caplog
     assert np.isfinite(run(tight, [0.5] * 3)).all()
     assert caplog.text.count("overflowed") == any(lost)
     assert capfd.readouterr().out == ""
+
+
+def test_a_buffer_that_keeps_overflowing_is_refused():
+    env = make_env("half_cheetah", backend="warp", warp_options={"njmax": 12})
+    step = jax.jit(functools.partial(step_from, env))
+    with pytest.raises(UsageError, match=r"11 of 11 steps.*njmax"), original_errors():
+        for _ in range(20):
+            jax.block_until_ready(step(np.float32(-0.6)))
 
 
 def test_the_runner_trains_seeds_through_resets(tmp_path):
