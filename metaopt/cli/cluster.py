@@ -1,7 +1,6 @@
 """The flags with which several processes, on one host or many, train one run."""
 
 import contextlib
-import logging
 from collections.abc import Iterator
 
 from absl import flags
@@ -11,7 +10,6 @@ from metaopt.checks import UsageError
 from metaopt.cli.common import define_whole_number
 
 _PEER_TIMEOUT = 10
-_LOG = logging.getLogger(__name__)
 
 
 def define_flags(args: flags.FlagValues) -> None:
@@ -53,7 +51,7 @@ def joined(args: flags.FlagValues) -> Iterator[None]:
     if not (args.coordinator or args.distributed or args.cluster):
         for name in ("local_devices", "peer_timeout"):
             if args[name].present:
-                _LOG.warning("--%s has no effect without --distributed or --coordinator.", name)
+                raise UsageError(f"--{name} needs --distributed, --cluster or --coordinator.")
         yield
         return
     _join(args)
@@ -71,7 +69,8 @@ def _join(args: flags.FlagValues) -> None:
     if args.coordinator:
         checks.count(processes=args.processes)
         checks.count(0, args.processes - 1, process_id=args.process_id)
-        if not args.coordinator.rpartition(":")[2].isdecimal():
+        host, _, port = args.coordinator.rpartition(":")
+        if not (host and port.isdecimal()):
             raise UsageError(f"--coordinator must be HOST:PORT, got {args.coordinator!r}.")
     checks.count(peer_timeout=args.peer_timeout)
     if not all(number.isdecimal() for number in args.local_devices or ()):
@@ -79,7 +78,6 @@ def _join(args: flags.FlagValues) -> None:
     devices.use_all_cores()
     # That service swallows SIGTERM, which must end a process that is not yet training.
     jax.config.update("jax_enable_preemption_service", False)
-    on_this_host_only = (args.coordinator or "").startswith(("localhost:", "127."))
     try:
         jax.distributed.initialize(
             args.coordinator,
@@ -88,7 +86,7 @@ def _join(args: flags.FlagValues) -> None:
             local_device_ids=args.local_devices and [int(number) for number in args.local_devices],
             # With a coordinator there is nothing to detect, and JAX need not probe for a cloud.
             cluster_detection_method=args.cluster or ("deactivate" if args.coordinator else None),
-            coordinator_bind_address=args.coordinator if on_this_host_only else None,
+            coordinator_bind_address=args.coordinator,  # JAX's default is every interface.
             heartbeat_timeout_seconds=args.peer_timeout,
         )
     except ValueError as error:

@@ -5,7 +5,6 @@ imports JAX only inside `run`, so that help and the refusal of a misspelt name c
 """
 
 import atexit
-import contextlib
 import gc
 import importlib
 import inspect
@@ -14,13 +13,13 @@ import os
 import sys
 import textwrap
 from collections.abc import Sequence
-from pathlib import Path
 from typing import NoReturn
 
 from absl import app, flags
 
 from metaopt.checks import UsageError, unknown
 from metaopt.cli.common import Output
+from metaopt.cli.compilation_cache import cache_compiled_programs
 from metaopt.files import to_json
 
 COMMANDS = {
@@ -106,24 +105,6 @@ def _parse(args: flags.FlagValues, command: str, argv: Sequence[str]) -> None:
         raise UsageError(str(error)) from error
     if extra:
         raise UsageError(f"Unexpected argument {extra[0]!r}. Write flags as --name=value.")
-
-
-def cache_compiled_programs() -> None:
-    """Turn on JAX's persistent cache, unless the user has placed it or home is read-only."""
-    if "JAX_COMPILATION_CACHE_DIR" in os.environ:
-        return
-    with contextlib.suppress(OSError, RuntimeError):
-        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "metaopt"
-        folder.mkdir(parents=True, exist_ok=True)
-        _set_jax_option("jax_compilation_cache_dir", str(folder))
-        _set_jax_option("jax_persistent_cache_min_compile_time_secs", 0.0)
-
-
-def _set_jax_option(name: str, value: str | float) -> None:
-    if jax := sys.modules.get("jax"):
-        jax.config.update(name, value)
-    else:  # JAX reads its options from the environment when it is imported.
-        os.environ.setdefault(name.upper(), str(value))
 
 
 def _report_status(command: str, argv: Sequence[str]) -> int:

@@ -36,7 +36,17 @@ def define_flags(args: flags.FlagValues) -> None:
         "checkpoint_seconds", CHECKPOINT_SECONDS, "The time between checkpoints.", flag_values=args
     )
     define_set(args, "--set=steps=1e6 or --set=network.width=64")
+    define_harmless_edit(args)
     cluster.define_flags(args)
+
+
+def define_harmless_edit(args: flags.FlagValues) -> None:
+    flags.DEFINE_bool(
+        "harmless_edit",
+        False,
+        "Train on although your own files were edited, since the edit changes no result.",
+        flag_values=args,
+    )
 
 
 def run(args: flags.FlagValues) -> Output:
@@ -55,6 +65,7 @@ def run(args: flags.FlagValues) -> Output:
             overrides=overrides,
             checkpoint_seconds=args.checkpoint_seconds,
             init=args.init,
+            harmless_edit=args.harmless_edit,
         )
         if not hosts.is_leader():
             return Output({}, "Finished. Process 0 prints the results.")

@@ -8,7 +8,7 @@ from typing import Any
 from metaopt import plugins
 from metaopt.checks import UsageError
 from metaopt.envs.tasks import built_in_factory
-from metaopt.training import catalogue, env_objects, settings, task_settings, user_files
+from metaopt.training import env_objects, settings, task_settings
 from metaopt.training.experiment import OBJECT_TASK, Experiment
 from metaopt.training.manifests import Manifest
 from metaopt.training.runs import env_on
@@ -32,7 +32,7 @@ def stored_experiment(
         UsageError: Naming the settings in which the two differ.
     """
     wanted = settings.flattened(asked.to_settings())
-    stored = _with_moved_files(path, manifest, wanted)
+    stored = manifest["experiment"]
     if changed := _differing(settings.flattened(stored), wanted, "task", "learner.kind"):
         raise refusal(path, changed)
     # Building it fills in the settings that have been added since it was stored.
@@ -75,17 +75,6 @@ def _following_as_stored(
 def _differing(there: Settings, here: Settings, *names: str) -> dict[str, tuple[Any, Any]]:
     pairs = {name: (there.get(name), here.get(name)) for name in names}
     return {name: (old, new) for name, (old, new) in pairs.items() if old != new}
-
-
-def _with_moved_files(path: Path, manifest: Manifest, wanted: Settings) -> Settings:
-    flat, given = settings.flattened(manifest["experiment"]), catalogue.named_files(wanted)
-    moved = {
-        name: catalogue.with_file(name, flat[name], given[name])
-        for name, file in catalogue.named_files(flat).items()
-        if name in given
-        and user_files.is_moved(path, file, manifest["files"].get(name), given[name])
-    }
-    return settings.merged(manifest["experiment"], moved)
 
 
 def _less_defaults(

@@ -135,13 +135,6 @@ class Experiment:
         turn = seed - self.seed
         return {path: float(values[turn % len(values)]) for path, values in self.sweep.items()}
 
-    discount_is_open = False
-
-    def for_env(self, env: "Environment") -> "Experiment":
-        from metaopt.training import task_settings
-
-        return task_settings.for_new_run(self, env)
-
     def make_env(self, **changes: Any) -> "Environment":
         from metaopt.envs.registry import make_env
 

@@ -3,13 +3,16 @@
 import contextlib
 import importlib.metadata
 import json
+import os
 import platform
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import jax
 
 from metaopt.checks import UsageError
+from metaopt.envs import rules
 from metaopt.files import write_atomically
 from metaopt.training import env_objects, migrations, settings, user_files
 from metaopt.training.experiment import OBJECT_TASK, Experiment
@@ -66,7 +69,7 @@ def new(experiment: Experiment, env: Environment, init: dict[str, Any] | None = 
         "init": init,
         "files": {},
         "kept": {},
-        "first_format": FORMAT_VERSION,
+        "first_format": FORMAT_VERSION if rules.are_current() else 2,
         "versions": versions(),
         "device": {
             "platform": jax.default_backend(),
@@ -78,17 +81,26 @@ def new(experiment: Experiment, env: Environment, init: dict[str, Any] | None = 
     }
 
 
-def write(run: Path, manifest: Manifest, experiment: Experiment, total_steps: int) -> Manifest:
-    """Store the manifest with this experiment, and return it as stored."""
-    stored = experiment.to_settings()
+def write(
+    run: Path,
+    manifest: Manifest,
+    experiment: Experiment,
+    total_steps: int,
+    files: Mapping[str, user_files.Needs],
+) -> Manifest:
+    """Store the manifest with this experiment and copies of its files, and return it as stored."""
+    given = experiment.to_settings()
+    stored = settings.merged(given, user_files.portable(settings.flattened(given), files))
     present = {"format": FORMAT_VERSION, "experiment": stored, "total_steps": total_steps}
-    files = user_files.record(run, stored, manifest["files"])
     rest = {name: value for name, value in manifest.items() if name not in present}
+    rest["files"] = {path: needs.record(run) for path, needs in files.items()}
+    if origin := manifest["init"]:
+        source = os.path.relpath((run / origin["path"]).resolve(), run.resolve())
+        rest["init"] = origin | {"path": source}
     # Not `to_json`, which would turn a setting of infinity into null.
-    text = json.dumps(present | rest | {"files": files}, indent=2, default=lambda x: x.tolist())
+    text = json.dumps(present | rest, indent=2, default=lambda x: x.tolist())
     write_atomically(run / FILE, text + "\n")
-    added = {path: known for path, known in files.items() if path not in manifest["files"]}
-    user_files.keep_copies(run, stored, added)
+    user_files.keep_copies(run, files)
     return json.loads(text)
 
 

@@ -1,7 +1,6 @@
 """Metric rows: summed between milestones, then written as JSON Lines and for TensorBoard."""
 
 import json
-import shutil
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -81,8 +80,7 @@ def has_holes(rows: list[Row], seeds: list[int], steps: list[int]) -> bool:
 def rewrite(run: Path, rows: list[Row]) -> None:
     """Make these the only rows of a run folder."""
     write_atomically(run / FILE, _lines(rows))
-    shutil.rmtree(run / tensorboard.FOLDER, ignore_errors=True)
-    tensorboard.append(run, rows)
+    tensorboard.rewrite(run, rows)
 
 
 def append(run: Path, rows: list[Row]) -> None:

@@ -1,7 +1,6 @@
 """Carry a run on to a larger budget, where its updates so far did not depend on the budget."""
 
 import dataclasses
-import logging
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +13,6 @@ from metaopt.training import named_arrays
 from metaopt.training.experiment import Experiment
 from metaopt.training.named_arrays import Named
 from metaopt.types import Environment, Learner, State
-
-_LOG = logging.getLogger(__name__)
 
 
 def require_no_schedule(path: Path, env: Environment, steps: int, asked: Experiment) -> None:
@@ -48,18 +45,42 @@ def _start_alike(*learners: Learner) -> bool:
     return len(set(map(program, learners))) == 1
 
 
+def require_whole_replay(path: Path, arrays: Named, shapes: State) -> None:
+    """Refuse to grow a replay buffer that has dropped records which the longer run would keep."""
+
+    def check(wanted: State, found: State) -> None:
+        capacity = _is_replay(wanted) and _outgrown_capacity(found, wanted)
+        if capacity and (found.head[found.size == capacity] != 0).any():
+            raise UsageError(
+                f"{path} cannot be extended: its replay buffer was sized for the shorter run, "
+                "and has dropped records that the longer one needs. To train on from its "
+                f"parameters, use --init={path} with another --workdir."
+            )
+
+    jax.tree.map(check, shapes, _laid_out(arrays, shapes), is_leaf=_is_replay)
+
+
 def fitted(arrays: Named, shapes: State) -> State:
     """A checkpoint's state, with each replay buffer grown to the size that more steps give it."""
-    names = named_arrays.names(shapes)
-    structure: Any = jax.tree.structure(shapes)
-    stored = structure.unflatten(arrays.get(name) for name in names)
 
     def grown(wanted: State, found: State) -> State:
         return _grown(found, wanted) if _is_replay(wanted) else found
 
-    state = jax.tree.map(grown, shapes, stored, is_leaf=_is_replay)
-    leaves = zip(names, structure.flatten_up_to(state), strict=True)
+    state = jax.tree.map(grown, shapes, _laid_out(arrays, shapes), is_leaf=_is_replay)
+    structure: Any = jax.tree.structure(shapes)
+    leaves = zip(named_arrays.names(shapes), structure.flatten_up_to(state), strict=True)
     return named_arrays.from_named({name: x for name, x in leaves if x is not None}, shapes)
+
+
+def _laid_out(arrays: Named, shapes: State) -> State:
+    names = named_arrays.names(shapes)
+    return jax.tree.unflatten(jax.tree.structure(shapes), map(arrays.get, names))
+
+
+def _outgrown_capacity(replay: Replay, wanted: Replay) -> int:
+    """That of `replay` if it is the smaller, and otherwise 0."""
+    old, new = (np.shape(part.records.terminated)[-1:] for part in (replay, wanted))
+    return old[0] if old and old < new else 0
 
 
 def _is_replay(part: State) -> bool:
@@ -68,16 +89,10 @@ def _is_replay(part: State) -> bool:
 
 def _grown(replay: Replay, wanted: Replay) -> Replay:
     """The records [seeds, shards, envs, capacity] from the oldest on, then empty places."""
-    old, new = (np.shape(part.records.terminated)[-1:] for part in (replay, wanted))
-    if not old or old >= new:
+    if not (old_capacity := _outgrown_capacity(replay, wanted)):
         return replay
-    (old_capacity,), (capacity,) = old, new
+    capacity = wanted.records.terminated.shape[-1]
     head, size = np.asarray(replay.head), np.asarray(replay.size)
-    if (head[size == old_capacity] != 0).any():
-        _LOG.warning(
-            "The replay buffer, which was sized for the shorter run, has dropped its oldest "
-            "records. So this run will differ from one that had more steps from the start."
-        )
     order = ((head - size)[..., None] + np.arange(old_capacity)) % old_capacity
 
     def padded(x: np.ndarray) -> np.ndarray:

@@ -98,4 +98,5 @@ def read(path: Path, only: Iterable[str] | None = None) -> Named:
             raise
         except Exception as error:  # A broken archive raises errors of many kinds.
             raise ValueError(str(error) or type(error).__name__) from error
-    return arrays
+    # NumPy 2.0 and 2.1 took that keyword of `np.savez` for an array, and stored it.
+    return {name: x for name, x in arrays.items() if name != "allow_pickle" or x.ndim}

@@ -1,9 +1,11 @@
 """A progress bar on a terminal, and plain lines anywhere else."""
 
+import collections
 import logging
 import statistics
 import sys
 import time
+from collections.abc import Callable, Mapping
 
 import tqdm
 
@@ -31,11 +33,16 @@ class Progress:
             disable=not (shown and sys.stderr.isatty()),
         )
 
-    def note(self, rows: list[Row]) -> None:
-        """Show the median over seeds of the most telling metric."""
+    def note(self, rows: list[Row], swept: Callable[[int], Mapping[str, float]]) -> None:
+        """Show the median over seeds of the most telling metric, for each value of a sweep."""
         for name in _HEADLINES:
-            if values := [row[name] for row in rows if row.get(name) is not None]:
-                self._headline = f"{name} {statistics.median(values):.4g}"
+            groups = collections.defaultdict(list)
+            for row in rows:
+                if row.get(name) is not None:
+                    groups[tuple(swept(row["seed"]).values())].append(row[name])
+            if groups:
+                medians = (f"{statistics.median(values):.4g}" for values in groups.values())
+                self._headline = f"{name} {' | '.join(medians)}"
                 return
 
     def reach(self, step: int) -> None:

@@ -3,21 +3,23 @@
 import contextlib
 import fnmatch
 import shutil
-from collections.abc import Iterator
+from collections.abc import Mapping
 from pathlib import Path
 
-import filelock
-
 from metaopt.checks import UsageError
+from metaopt.envs import rules
 from metaopt.files import PARTIAL_SUFFIX
 from metaopt.training import (
     checkpoints,
     comparison,
+    locks,
     manifests,
     metric_log,
     migrations,
+    settings,
     snapshots,
     tensorboard,
+    user_files,
 )
 from metaopt.training.experiment import Experiment
 from metaopt.training.manifests import Manifest
@@ -34,10 +36,6 @@ _HARMLESS = (
 DERIVED = ("evaluation.json", "summary.png")  # What `metaopt train` adds at the end.
 
 
-class InUse(UsageError):
-    """Another process holds the folder."""
-
-
 def existing_run(path: Path, experiment: Experiment) -> Run | None:
     """The run to go on with, or None if the folder is free. Anything else is refused, untouched.
 
@@ -46,8 +44,18 @@ def existing_run(path: Path, experiment: Experiment) -> Run | None:
     manifest = stored_manifest(path)
     if manifest is None:
         return None
-    experiment = migrations.keeping(experiment, manifest["kept"])
-    return Run.known(path, manifest, comparison.stored_experiment(path, manifest, experiment))
+    return Run.known(path, manifest, as_stored(path, manifest, experiment))
+
+
+def as_stored(
+    path: Path, manifest: Manifest, asked: Experiment, env: Environment | None = None
+) -> Experiment:
+    """The folder's experiment, with its files where `asked` has them. Any other is refused."""
+    asked = migrations.keeping(asked, manifest["kept"])
+    wanted = settings.flattened(asked.to_settings())
+    stored = user_files.matched(manifest["experiment"], manifest["files"], wanted)
+    with rules.of_format(manifest["first_format"]):
+        return comparison.stored_experiment(path, manifest | {"experiment": stored}, asked, env)
 
 
 def stored_manifest(path: Path) -> Manifest | None:
@@ -77,32 +85,30 @@ def require_empty(path: Path, manifest: str) -> None:
             )
 
 
-@contextlib.contextmanager
-def locked(path: Path) -> Iterator[None]:
-    """The system releases the lock when its process dies, so a killed run leaves none."""
-    path.mkdir(parents=True, exist_ok=True)
-    try:
-        held = filelock.FileLock(path / _LOCK).acquire(blocking=False)
-    except filelock.Timeout:
-        raise InUse(f"{path} is in use by another run.") from None
-    with held:
-        yield
+def locked(path: Path) -> contextlib.AbstractContextManager[None]:
+    return locks.held(path / _LOCK)
 
 
-def create(path: Path, manifest: Manifest, experiment: Experiment, total_steps: int) -> Manifest:
+def create(
+    path: Path,
+    manifest: Manifest,
+    experiment: Experiment,
+    total_steps: int,
+    files: Mapping[str, user_files.Needs],
+) -> Manifest:
     """Start a run in a free folder, clearing away a start that failed. Hold the lock for this."""
     if stored_manifest(path) is not None:
-        raise InUse(f"Another process has just trained in {path}. Run the command again.")
+        raise locks.InUse(f"Another process has just trained in {path}. Run the command again.")
     for folder in (checkpoints.FOLDER, snapshots.FOLDER, tensorboard.FOLDER):
         shutil.rmtree(path / folder, ignore_errors=True)
     for name in (metric_log.FILE, *DERIVED):
         (path / name).unlink(missing_ok=True)
-    return manifests.write(path, manifest, experiment, total_steps)
+    return manifests.write(path, manifest, experiment, total_steps, files)
 
 
 def open_or_create(path: Path, experiment: Experiment, env: Environment, total_steps: int) -> Run:
     """The folder's run, which is made if there is none. Hold the lock for this."""
     if run := existing_run(path, experiment):
         return run
-    manifest = create(path, manifests.new(experiment, env), experiment, total_steps)
+    manifest = create(path, manifests.new(experiment, env), experiment, total_steps, {})
     return Run.known(path, manifest, experiment)

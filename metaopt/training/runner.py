@@ -11,14 +11,14 @@ from typing import Any
 
 import jax
 
-from metaopt import checks
-from metaopt.bayes.solutions import stored_optimum
+from metaopt import checks, plugins
+from metaopt.bayes import solutions
 from metaopt.checks import UsageError
+from metaopt.envs import rules
 from metaopt.envs.host_calls import original_errors
 from metaopt.files import local_path
 from metaopt.training import (
     catalogue,
-    comparison,
     devices,
     env_objects,
     hosts,
@@ -30,6 +30,7 @@ from metaopt.training import (
     recovery,
     run_lock,
     settings,
+    task_settings,
     user_files,
     warm_start,
 )
@@ -40,6 +41,7 @@ from metaopt.training.metric_log import Row
 from metaopt.training.runs import Run, env_on
 from metaopt.training.seeds import Fleet
 from metaopt.training.stretch import Plan, Stretch, milestones
+from metaopt.training.survey import survey
 from metaopt.types import Environment, Params
 
 _LOG = logging.getLogger(__name__)
@@ -55,6 +57,7 @@ def train(
     env: Any = None,
     init: Run | str | os.PathLike[str] | None = None,
     callback: Callable[[Row], object] | None = None,
+    harmless_edit: bool = False,
 ) -> Run:
     """Train an experiment in `workdir`. The same call resumes it, or adds seeds or steps to it.
 
@@ -70,6 +73,8 @@ def train(
         init: Another run, or its folder, whose parameters this one starts from, seed by seed.
         callback: Gets each metric row, as a dict, once it is written. If it raises, the run is
             saved before the error goes on.
+        harmless_edit: Train on although your own files were edited since the run began, as the
+            edit changes no result. The run then takes copies of them as they are now.
 
     Returns:
         The run, with its metrics and its policies.
@@ -82,7 +87,7 @@ def train(
         >>> run = metaopt.train("bernoulli_uniform/fast", "runs/coin", seeds=2, callback=print)
         >>> policy = run.policy(seed=1)
     """
-    with hosts.failing_together(), contextlib.ExitStack() as locks, _clear_errors():
+    with hosts.failing_together(), contextlib.ExitStack() as context, _clear_errors():
         checks.non_negative(checkpoint_seconds=checkpoint_seconds)
         if not (callback is None or callable(callback)):
             raise UsageError(f"callback must be a function of one metric row, got {callback!r}.")
@@ -91,24 +96,34 @@ def train(
         source = local_path(init) if init else None
         devices.use_all_cores()
         changes = catalogue.with_seeds(overrides or {}, seeds)
+        context.enter_context(plugins.from_disk())
+        if (first_format := hosts.on_leader(lambda: _first_format(path))) is not None:
+            context.enter_context(rules.of_format(first_format))
         if env is None:
             asked = catalogue.load_experiment(experiment, changes)
         else:
             asked, env = env_objects.experiment_on(env, experiment, changes)
         manifests.require_storable(asked)
-        _require_one_experiment(asked)
-        trainer = _Trainer(path, locks, checkpoint_seconds, callback)
+        files = survey(asked, env)
+        _require_one_experiment(asked, files)
+        trainer = _Trainer(path, context, checkpoint_seconds, callback, files, harmless_edit)
         run = trainer.train(asked, env, source)
     if env is not None:
         env_objects.remember(path, run.experiment, env)
-    return run
+    # Opened anew, it keeps to the files that it trained on, whatever is edited later.
+    return Run(path) if files and hosts.is_leader() else run
 
 
-def _require_one_experiment(asked: Experiment) -> None:
-    """Paths are left out, as hosts may keep the same file in different places."""
+def _first_format(path: Path) -> int | None:
+    manifest = run_lock.stored_manifest(path)
+    return manifest["first_format"] if manifest else None
+
+
+def _require_one_experiment(asked: Experiment, files: Mapping[str, user_files.Needs]) -> None:
+    """Files are compared by content, as hosts may keep the same file in different places."""
     flat = settings.flattened(asked.to_settings())
-    files = catalogue.named_files(flat)
-    first, *others = hosts.gathered(flat | {name: file.name for name, file in files.items()})
+    contents = {f"the content of {path}": needs.content for path, needs in files.items()}
+    first, *others = hosts.gathered(flat | user_files.portable(flat, files) | contents)
     for process, other in enumerate(others, 1):
         for name in sorted(first.keys() | other.keys()):
             if first.get(name) != other.get(name):
@@ -140,19 +155,26 @@ class _Trainer:
     locks: contextlib.ExitStack
     checkpoint_seconds: float
     callback: Callable[[Row], object] | None
+    files: Mapping[str, user_files.Needs]
+    harmless_edit: bool
 
     def train(self, asked: Experiment, env: Environment | None, source: Path | None) -> Run:
         had_manifest, manifest = hosts.on_leader(self._look)
         if manifest is None:
             env = asked.make_env() if env is None else env
-            return self._start(asked.for_env(env), env, source, must_lock=not had_manifest)
+            return self._start(
+                task_settings.for_new_run(asked, env), env, source, must_lock=not had_manifest
+            )
         asked = migrations.keeping(asked, manifest["kept"])
-        earlier = comparison.stored_experiment(self.path, manifest, asked)
+        earlier = run_lock.as_stored(self.path, manifest, asked, env)
+        if (edited := user_files.edits(manifest["files"], self.files)) and not self.harmless_edit:
+            raise user_files.refusal(self.path, edited)
         env = env_on(manifest["backend"], earlier) if env is None else env
+        env = solutions.carrying(env, hosts.on_leader(lambda: solutions.stored(env, self.path)))
         origin = hosts.on_leader(lambda: warm_start.confirmed(self.path, manifest["init"], source))
         run = self._opened(manifest | {"init": origin}, earlier, env)
         if hosts.is_leader():
-            _warn_on_resuming(run, asked)
+            _warn_on_resuming(run)
         return self._continue(
             run, dataclasses.replace(earlier, steps=asked.steps, seeds=asked.seeds)
         )
@@ -177,14 +199,14 @@ class _Trainer:
             idle_settings.warn(config, env.spec)
         fleet = Fleet(config, env)
         origin = hosts.on_leader(lambda: warm_start.origin(source, config) if source else None)
-        params = _initial_params(origin, fleet)
+        params = self._initial_params(origin, fleet)
         _compile(fleet)
 
         def create() -> Manifest:
             if must_lock:
                 self.locks.enter_context(run_lock.locked(self.path))
             manifest = manifests.new(config, env, origin)
-            return run_lock.create(self.path, manifest, config, _total_steps(fleet))
+            return run_lock.create(self.path, manifest, config, _total_steps(fleet), self.files)
 
         return self._run_to_end(
             self._opened(hosts.on_leader(create), config, env), fleet, None, params
@@ -206,8 +228,11 @@ class _Trainer:
         finished = checkpoint is None or checkpoint.update == run.learner.updates
         if finished and config == run.experiment:
             _LOG.info("%s is already finished.", self.path)
-            return self._stored(run, config) if _has_moved(run) else run
+            outdated = hosts.on_leader(lambda: self._has_moved(run))
+            return self._stored(run, config) if outdated else run
         fleet = Fleet(config, run.env)
+        if longer and checkpoint:
+            more_steps.require_whole_replay(self.path, checkpoint.state, fleet.state_shapes)
         if longer or not finished:
             _compile(fleet)
         while run.experiment.seeds < config.seeds:
@@ -217,9 +242,17 @@ class _Trainer:
             return run
         return self._run_to_end(run, fleet, checkpoint, None)
 
+    def _has_moved(self, run: Run) -> bool:
+        """Whether run.json is out of date about the user's files."""
+        records = run.manifest["files"]
+        return bool(user_files.edits(records, self.files)) or any(
+            needs.record(self.path)["relative"] != records.get(path, {}).get("relative")
+            for path, needs in self.files.items()
+        )
+
     def _restart(self, run: Run, config: Experiment) -> Run:
         fleet = Fleet(config, run.env)
-        params = _initial_params(run.manifest["init"], fleet)
+        params = self._initial_params(run.manifest["init"], fleet)
         _compile(fleet)
         hosts.on_leader(lambda: recovery.set_aside(run))
         return self._run_to_end(self._stored(run, config), fleet, None, params)
@@ -233,7 +266,7 @@ class _Trainer:
                 for name in run_lock.DERIVED:
                     (self.path / name).unlink(missing_ok=True)
             total_steps = learner.updates * learner.steps_per_update
-            return manifests.write(self.path, run.manifest, config, total_steps)
+            return manifests.write(self.path, run.manifest, config, total_steps, self.files)
 
         return self._opened(hosts.on_leader(store), config, run.env)
 
@@ -247,7 +280,7 @@ class _Trainer:
         last = checkpoint.update if checkpoint else run.learner.updates
         if hosts.is_leader():
             _LOG.info("Adding seeds %s to %s to the run.", seeds[0], seeds[-1])
-        params = _initial_params(run.manifest["init"], fleet, skipped=old.seeds)
+        params = self._initial_params(run.manifest["init"], fleet, skipped=old.seeds)
         _compile(fleet)
         run = self._stored(run, old)
         plan = self._plan(run, last, *hosts.on_leader(lambda: more_seeds.milestones(run, last)))
@@ -268,9 +301,16 @@ class _Trainer:
         Stretch(self.path, fleet, plan).train(checkpoint, params)
         return run
 
+    def _initial_params(
+        self, origin: warm_start.Origin | None, fleet: Fleet, skipped: int = 0
+    ) -> Params:
+        if origin is None:
+            return None
+        return hosts.on_leader(lambda: warm_start.parameters(self.path, origin, fleet, skipped))
+
     def _plan(self, run: Run, last: int, rows_at: list[int], snapshots_at: set[int]) -> Plan:
         if hosts.is_leader():
-            stored_optimum(run.env, self.path)
+            solutions.stored_optimum(run.env, self.path)
         return Plan(
             last=last,
             rows_at=rows_at,
@@ -291,29 +331,10 @@ def _compile(fleet: Fleet) -> None:
     fleet.check_memory()
 
 
-def _initial_params(origin: warm_start.Origin | None, fleet: Fleet, skipped: int = 0) -> Params:
-    if origin is None:
-        return None
-    return hosts.on_leader(lambda: warm_start.parameters(origin, fleet, skipped))
-
-
-def _has_moved(run: Run) -> bool:
-    stored, present = run.manifest["experiment"], run.experiment.to_settings()
-    return any(
-        catalogue.named_files(settings.flattened(stored))[name] != file
-        for name, file in catalogue.named_files(settings.flattened(present)).items()
-    )
-
-
-def _warn_on_resuming(run: Run, asked: Experiment) -> None:
+def _warn_on_resuming(run: Run) -> None:
     config, stored = run.experiment, run.manifest.get("versions", {})
     idle_settings.warn(config, run.env.spec)
-    user_files.warn_of_changes(run.path, config.to_settings(), run.manifest["files"])
-    if asked.discount_is_open and asked.for_env(run.env).learner != config.learner:
-        _LOG.warning(
-            "This run began with learner.discount = %s, and keeps it. A new one would take %s.",
-            *(config.learner.discount, asked.for_env(run.env).learner.discount),
-        )
+    task_settings.warn_of_kept(config, run.env)
     changed = [name for name, now in manifests.versions().items() if stored.get(name, now) != now]
     if changed and not run.finished:
         _LOG.warning(

@@ -1,17 +1,21 @@
 """A run folder, opened for reading. It may be unfinished, or still being written."""
 
+import contextlib
+import dataclasses
 import functools
 import logging
 import os
+from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import jax
 from flax import struct
 
 from metaopt import checks
-from metaopt.bayes.solutions import stored_optimum
+from metaopt.bayes.solutions import with_stored
 from metaopt.checks import UsageError
+from metaopt.envs import rules
 from metaopt.envs.control.physics.backends import auto_means
 from metaopt.envs.registry import make_env
 from metaopt.files import local_path
@@ -62,7 +66,7 @@ class Run:
     Attributes:
         path: The folder.
         manifest: The content of run.json.
-        experiment: The settings.
+        experiment: The settings. The user's files in them are as they were when the run began.
 
     Example:
         >>> run = metaopt.train("bernoulli_uniform/fast", "runs/coin", seeds=2)
@@ -73,26 +77,44 @@ class Run:
         self, workdir: PathLike, *, env: Any = None, files: PathLike | None = None
     ) -> None:
         path = local_path(workdir)
-        manifest = manifests.read(path)
-        hint = None if files is None else local_path(files)
-        stored = user_files.located(path, manifest["experiment"], manifest["files"], hint)
-        user_files.warn_of_changes(path, stored, manifest["files"])
-        self._open(path, manifest, Experiment.from_settings(catalogue.named_after_task(stored)))
+        self._open(path, manifests.read(path))
+        self._moved_to = None if files is None else local_path(files).resolve()
+        # The metrics and parameters can be read even if the task's files are lost.
+        with self._as_it_began(need_task=False) as experiment:
+            self.experiment = experiment
         if env is not None:
-            self.env = make_env(env)
+            with rules.of_format(self.manifest["first_format"]):
+                self.env = with_stored(make_env(env), path)
 
     @classmethod
     def known(cls, path: Path, manifest: Manifest, experiment: Experiment) -> "Run":
         """For the runner, which has no need to read what it has just written."""
         run = cls.__new__(cls)
-        run._open(path, manifest, experiment)
+        run._open(path, manifest)
+        run.experiment = run._given = experiment
         return run
 
-    def _open(self, path: Path, manifest: Manifest, experiment: Experiment) -> None:
-        self.path, self.manifest, self.experiment = path, manifest, experiment
+    def _open(self, path: Path, manifest: Manifest) -> None:
+        self.path, self.manifest, self._folder = path, manifest, path.resolve()
+        self._given: Experiment | None = None
         self.metrics_path = path / metric_log.FILE
         self.snapshots_path = path / snapshots.FOLDER
         self._said: set[str] = set()
+
+    @contextlib.contextmanager
+    def _as_it_began(self, *, need_task: bool) -> Iterator[Experiment]:
+        """The experiment, within the rules of its format. A file may be edited at any time."""
+        with contextlib.ExitStack() as context:
+            context.enter_context(rules.of_format(self.manifest["first_format"]))
+            if self._given:
+                yield self._given
+                return
+            stored, workdir = user_files.located(
+                self._folder, self.manifest, self._moved_to, need_task
+            )
+            if workdir:
+                context.enter_context(contextlib.chdir(workdir))
+            yield Experiment.from_settings(catalogue.named_after_task(stored))
 
     def __repr__(self) -> str:
         reached = max(self.snapshot_steps, default=0)
@@ -105,26 +127,38 @@ class Run:
     @functools.cached_property
     def env(self) -> Environment:
         if self.experiment.task.startswith(OBJECT_TASK):
-            return env_objects.recall(self.path, self.experiment, self.manifest["spec"])
-        return self.make_env()
+            recalled = env_objects.recall(self.path, self.experiment, self.manifest["spec"])
+            return with_stored(recalled, self.path)
+        try:
+            return self.make_env()
+        except UsageError as error:
+            if self.manifest["backend"] in (None, "native"):
+                raise
+            with self._as_it_began(need_task=True) as experiment:
+                chosen = {"backend": "native"} if "backend" in experiment.env else {}
+                spec = env_on("native", experiment, **chosen).spec
+            return _WithoutPhysics(spec, self.path, str(error))
 
     def make_env(self, **changes: Any) -> Environment:
         """The run's task with some options changed, on the physics that it trained on."""
-        for path, file in catalogue.named_files({"task": self.experiment.task}).items():
-            if not file.is_file():
-                raise UsageError(
-                    f"The run's {path} is in {file}, which is gone. Copy that file into "
-                    f"{self.path}, or repeat the command that trained the run with its new path."
-                )
-        return env_on(self.manifest["backend"], self.experiment, **changes)
+        if isinstance(changes.get("path"), str):  # The task may be built in another folder.
+            changes["path"] = str(local_path(changes["path"]).resolve())
+        with self._as_it_began(need_task=True) as experiment:
+            env = env_on(self.manifest["backend"], experiment, **changes)
+        return with_stored(env, self.path)
 
     @functools.cached_property
     def learner(self) -> Any:
-        return self.experiment.make_learner(self.env)
+        return self._make_learner({})
 
     @functools.cached_property
     def agent(self) -> Agent:
         return self.learner.agent
+
+    def _make_learner(self, swept: dict[str, float]) -> Any:
+        env = self.env
+        with self._as_it_began(need_task=False) as experiment:
+            return experiment.make_learner(env, swept=swept)
 
     @property
     def seeds(self) -> list[int]:
@@ -215,13 +249,11 @@ class Run:
                 f"{self.path} has seeds {self.seeds[0]} to {self.seeds[-1]}, not {seed}."
             )
         params = self.params(step)
-        stored_optimum(self.env, self.path, solve=False)
         return self._policy(seed, params)
 
     def policies(self, step: int | None = None) -> list[TrainedPolicy]:
         """Every seed's policy, by default at the latest step."""
         params = self.params(step)
-        stored_optimum(self.env, self.path, solve=False)
         return [self._policy(seed, params) for seed in self.seeds]
 
     def save_snapshot(self, step: int, params: Params, *, lasting: bool) -> None:
@@ -249,7 +281,7 @@ class Run:
         """A swept setting of a user's learner may reach its agent."""
         if self.experiment.method.built_in or not self.experiment.sweep:
             return self.learner
-        return self.experiment.make_learner(self.env, swept=self.experiment.swept(seed))
+        return self._make_learner(self.experiment.swept(seed))
 
     def _sources(self) -> dict[int, Path]:
         """The snapshots by step, and the newest checkpoint if its snapshot has been lost."""
@@ -277,18 +309,22 @@ class Run:
 
 
 def env_on(backend: str | None, experiment: Experiment, /, **changes: Any) -> Environment:
-    """A task on the physics back end that a run trained on, or with a notice on another."""
-    try:
-        with auto_means(backend):
-            env = experiment.make_env(**changes)
-    except UsageError:
-        if backend is None:
-            raise
-        env = experiment.make_env(**changes)  # That back end may not be installed here.
-    present = getattr(env, "backend", None)
-    if backend and present != backend and "backend" not in changes:
-        _LOG.warning("The run trained on the %s physics, but %s is used now.", backend, present)
-    return env
+    """A task on the physics back end that a run trained on, unless `changes` name another."""
+    with auto_means(backend):
+        return experiment.make_env(**changes)
+
+
+@dataclasses.dataclass(frozen=True)
+class _WithoutPhysics(env_objects.StandIn):
+    """Serves to build the agent of a run whose physics back end is not installed."""
+
+    reason: str
+
+    def step(self, *_: Any) -> NoReturn:
+        raise UsageError(
+            f"{self.folder} trained on physics that cannot be used here. {self.reason} To play "
+            "on another back end, choose it, as with --set=env.backend=native."
+        )
 
 
 def load(

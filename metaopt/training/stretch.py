@@ -18,6 +18,7 @@ from metaopt.keys import Purpose, key_for
 from metaopt.training import (
     checkpoints,
     hosts,
+    locks,
     metric_log,
     more_steps,
     named_arrays,
@@ -180,10 +181,11 @@ class Stretch:
         params = self.fleet.params(self.state)
         finite = finite_seeds(params, self.config.seeds)
         if self.leader:
+            locks.require_held(self.folder)
             rows = self._rows(params, finite)
             metric_log.append(self.folder, rows)
             self.rows += rows
-            self.progress.note(rows)
+            self.progress.note(rows, self.config.swept)
             self.health.note_params(params, last=self.update == self.plan.last)
             if self.update in self.plan.snapshots_at:
                 snapshots.save(self.folder, self.step, named_arrays.to_named(params), lasting=True)
@@ -227,6 +229,7 @@ class Stretch:
         params = None if self.update in self.plan.snapshots_at else self.fleet.params(self.state)
         if not self.leader:
             return
+        locks.require_held(self.folder)
         if self.update not in self.plan.snapshots_at:
             snapshots.save(self.folder, self.step, named_arrays.to_named(params), lasting=False)
         progress = self.sums.as_lists(), self.alive.tolist(), self.rows

@@ -13,11 +13,12 @@ from typing import Any, NamedTuple
 from metaopt import checks
 from metaopt.checks import UsageError
 from metaopt.files import local_path, to_json
-from metaopt.training import catalogue, settings
+from metaopt.training import catalogue, settings, user_files
 from metaopt.training.experiment import Experiment
 from metaopt.training.settings import Settings
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 1  # Of a study file.
+MANIFEST_VERSION = 2  # Version 1 went with run folders of formats 1 and 2.
 MANIFEST = "study.json"
 MAX_RUNS = 10_000
 _MAX_FOLDER_BYTES = 200
@@ -73,6 +74,8 @@ class StoredStudy(NamedTuple):
     header: Header
     changes: Mapping[str, Any]
     members: tuple[StoredMember, ...]
+    first_format: int = 2  # That of run folders when the study began.
+    kept: Mapping[str, Settings] | None = None  # By folder, as in a run's manifest.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -181,11 +184,26 @@ def _members(block: _Block, grid: Settings, changes: Settings, home: Path) -> It
         yield Member(folder=f"runs/{name}", label=label, grid=point, experiment=experiment)
 
 
-def manifest_text(study: Study) -> str:
-    """The content of a study folder's `study.json`."""
-    members = [vars(m) | {"experiment": m.experiment.to_settings()} for m in study.members]
-    parts = vars(study) | {"header": vars(study.header), "members": members}
-    return to_json({"format": FORMAT_VERSION} | parts, indent=1) + "\n"
+def manifest_text(study: Study, first_format: int, kept: Mapping[str, Settings]) -> str:
+    """The content of a study folder's `study.json`, which names files without their folders."""
+
+    def portable(given: Settings) -> Settings:
+        flat = settings.flattened(given)
+        return user_files.portable(flat, user_files.named(flat))
+
+    def member(one: Member) -> Settings:
+        given = one.experiment.to_settings()
+        grid = {**one.grid, **portable(dict(one.grid))}
+        return vars(one) | {"grid": grid, "experiment": settings.merged(given, portable(given))}
+
+    parts = vars(study) | {
+        "header": vars(study.header),
+        "changes": {**study.changes, **portable(dict(study.changes))},
+        "members": list(map(member, study.members)),
+        "first_format": first_format,
+        "kept": dict(kept),
+    }
+    return to_json({"format": MANIFEST_VERSION} | parts, indent=1) + "\n"
 
 
 def read_study(workdir: str | os.PathLike[str]) -> StoredStudy:
@@ -193,7 +211,7 @@ def read_study(workdir: str | os.PathLike[str]) -> StoredStudy:
     path = local_path(workdir) / MANIFEST
     try:
         stored = json.loads(path.read_text(encoding="utf-8-sig"))
-        _check_format(path, stored.pop("format"))
+        _check_format(path, stored.pop("format"), MANIFEST_VERSION)
         members = tuple(StoredMember(**one) for one in stored["members"])
         return StoredStudy(**stored | {"header": Header(**stored["header"]), "members": members})
     except UsageError:
@@ -202,10 +220,9 @@ def read_study(workdir: str | os.PathLike[str]) -> StoredStudy:
         raise UsageError(f"{path} is missing, damaged or not metaopt's: {error!r}.") from error
 
 
-def _check_format(path: Path, version: Any) -> None:
+def _check_format(path: Path, version: Any, newest: int = FORMAT_VERSION) -> None:
     checks.count(format=version)
-    if version > FORMAT_VERSION:
+    if version > newest:
         raise UsageError(
-            f"{path} has format {version}, and this metaopt reads up to {FORMAT_VERSION}. "
-            "Upgrade metaopt."
+            f"{path} has format {version}, and this metaopt reads up to {newest}. Upgrade metaopt."
         )

@@ -4,18 +4,34 @@ A worker claims a run by locking a file in `claims/`. The system releases the lo
 that dies, so its run falls to the next worker that looks, and no state needs cleaning up.
 """
 
+import contextlib
+import dataclasses
 import logging
 import time
 from collections.abc import Callable
 from pathlib import Path
 
-import filelock
 import jax
 
+from metaopt import plugins
 from metaopt.checks import UsageError
+from metaopt.envs import rules
 from metaopt.files import write_atomically
-from metaopt.training import devices, run_lock, runner, runs
+from metaopt.training import (
+    devices,
+    locks,
+    manifests,
+    migrations,
+    run_lock,
+    runner,
+    runs,
+    settings,
+    task_settings,
+    user_files,
+)
+from metaopt.training.settings import Settings
 from metaopt.training.study import MANIFEST, Member, Study, manifest_text, read_study
+from metaopt.training.survey import survey
 
 POLL_SECONDS = 1.0
 _CLAIMS = "claims"
@@ -28,12 +44,14 @@ def run_study(
     *,
     wait: bool = True,
     after_training: Callable[[Member], object] = lambda member: None,
+    harmless_edit: bool = False,
 ) -> list[Member]:
     """Train every run that is free, from where it stopped. All are checked before any starts.
 
     Args:
         wait: Whether to stay until the runs that other workers hold are finished too.
         after_training: Called for each run that this worker trains, while it holds the claim.
+        harmless_edit: As for `train`.
 
     Returns:
         The runs that other workers still hold, which is none with `wait`.
@@ -43,10 +61,40 @@ def run_study(
         KeyboardInterrupt: After saving, on Ctrl-C or SIGTERM.
     """
     devices.use_all_cores()
-    _check(study, path)
-    if study.header.accelerator and jax.default_backend() == "cpu" and not study.changes:
-        _LOG.warning("This study is sized for accelerators. --seeds and --set scale it down.")
-    _join(study, path)
+    first_format, kept = _history(study, path)
+    members = (
+        dataclasses.replace(m, experiment=migrations.keeping(m.experiment, kept.get(m.folder, {})))
+        for m in study.members
+    )
+    study = dataclasses.replace(study, members=tuple(members))
+    with rules.of_format(first_format), plugins.from_disk():
+        edited = _check(study, path, harmless_edit)
+        if study.header.accelerator and jax.default_backend() == "cpu" and not study.changes:
+            _LOG.warning("This study is sized for accelerators. --seeds and --set scale it down.")
+        _join(path, manifest_text(study, first_format, kept))
+        for member in edited:
+            with _claim(member.folder, path, wait=True):
+                _accept_edit(member, path)
+        return _work(study, path, wait, after_training)
+
+
+def _history(study: Study, path: Path) -> tuple[int, dict[str, Settings]]:
+    """The format that the study began in, and the pins that make all its runs mean the same."""
+    if _is_free(path, MANIFEST):
+        return migrations.FORMAT_VERSION, {}
+    stored = read_study(path)
+    if stored.name != study.name:
+        raise UsageError(f"{path} holds the study {stored.name!r}. Use another --workdir.")
+    experiments = {member.folder: member.experiment.to_settings() for member in study.members}
+    experiments |= {member.folder: member.experiment for member in stored.members}
+    kept = {folder: migrations.pins(x, stored.first_format) for folder, x in experiments.items()}
+    kept |= stored.kept or {}
+    return stored.first_format, {folder: pins for folder, pins in kept.items() if pins}
+
+
+def _work(
+    study: Study, path: Path, wait: bool, after_training: Callable[[Member], object]
+) -> list[Member]:
     remaining, announced = list(study.members), 0
     while remaining:
         held = [m for m in remaining if not _take_turn(study, m, path, after_training)]
@@ -61,12 +109,46 @@ def run_study(
     return remaining
 
 
-def _check(study: Study, path: Path) -> None:
-    if not _is_free(path, MANIFEST) and (stored := read_study(path).name) != study.name:
-        raise UsageError(f"{path} holds the study {stored!r}. Use another --workdir.")
+def _check(study: Study, path: Path, harmless_edit: bool) -> list[Member]:
+    """Returns the runs whose files were edited, which is none unless that is harmless."""
     for member in study.members:
         if not _is_finished(member, path):
-            _require_buildable(member)
+            _require_buildable(member, path)
+    edited = [(member, files) for member in study.members if (files := _edits(member, path))]
+    if edited and not harmless_edit:
+        raise user_files.refusal(path / edited[0][0].folder, edited[0][1])
+    return [member for member, _ in edited]
+
+
+def _edits(member: Member, path: Path) -> list[Path]:
+    manifest = _has_begun(member, path) and run_lock.stored_manifest(path / member.folder)
+    wanted = settings.flattened(member.experiment.to_settings())
+    if not (manifest and user_files.seems_edited(manifest["files"], wanted)):
+        return []
+    return user_files.edits(manifest["files"], survey(member.experiment, None))
+
+
+def _accept_edit(member: Member, path: Path) -> None:
+    with run_lock.locked(path / member.folder):
+        if run := run_lock.existing_run(path / member.folder, member.experiment):
+            files = survey(run.experiment, None)
+            manifests.write(run.path, run.manifest, run.experiment, run.total_steps, files)
+
+
+def _require_same_files(study: Study, member: Member, path: Path) -> None:
+    """A file may be edited while the study runs, and its later runs would then be on another."""
+
+    def files(one: Member) -> set[Path]:
+        return set(user_files.named(settings.flattened(one.experiment.to_settings())).values())
+
+    for file in files(member):
+        begun = (m for m in study.members if _has_begun(m, path) and file in files(m))
+        if (other := next(begun, None)) and (edited := _edits(other, path)):
+            raise user_files.refusal(path / other.folder, edited)
+
+
+def _has_begun(member: Member, path: Path) -> bool:
+    return (path / member.folder / runs.MANIFEST).exists()
 
 
 def _is_free(folder: Path, manifest: str) -> bool:
@@ -89,19 +171,20 @@ def _is_finished(member: Member, path: Path) -> bool:
     return (run.experiment.steps, run.experiment.seeds) == (wanted.steps, wanted.seeds)
 
 
-def _require_buildable(member: Member) -> None:
+def _require_buildable(member: Member, path: Path) -> None:
     try:
-        learner = member.experiment.make_learner(member.experiment.make_env())
-        jax.eval_shape(learner.agent.initial_memory)
+        config, env = member.experiment, member.experiment.make_env()
+        if not _has_begun(member, path):
+            config = task_settings.for_new_run(config, env)
+        jax.eval_shape(config.make_learner(env).agent.initial_memory)
     except UsageError as error:
         raise UsageError(f"In {member.folder}: {error}") from error
 
 
-def _join(study: Study, path: Path) -> None:
+def _join(path: Path, text: str) -> None:
     """Write the manifest, unless workers are busy with the one that is there."""
-    path.mkdir(parents=True, exist_ok=True)
-    manifest, text = path / MANIFEST, manifest_text(study)
-    with filelock.FileLock(path / ".lock"):
+    manifest = path / MANIFEST
+    with locks.held(path / ".lock", wait=True):
         if manifest.exists():
             if manifest.read_text(encoding="utf-8") == text:
                 return
@@ -112,31 +195,31 @@ def _join(study: Study, path: Path) -> None:
 def _require_idle(path: Path) -> None:
     for member in read_study(path).members:
         try:
-            with _claim(member.folder, path).acquire(blocking=False):
+            with _claim(member.folder, path, wait=False):
                 pass
-        except filelock.Timeout:
+        except locks.InUse:
             raise UsageError(
                 f"{path} is in use by a worker with other settings. Give every worker the same "
                 "command, or wait until that one has stopped."
             ) from None
 
 
-def _claim(folder: str, path: Path) -> filelock.BaseFileLock:
-    (path / _CLAIMS).mkdir(exist_ok=True)
-    return filelock.FileLock(path / _CLAIMS / f"{Path(folder).name}.lock")
+def _claim(folder: str, path: Path, *, wait: bool) -> contextlib.AbstractContextManager[None]:
+    return locks.held(path / _CLAIMS / f"{Path(folder).name}.lock", wait=wait)
 
 
 def _take_turn(
     study: Study, member: Member, path: Path, after_training: Callable[[Member], object]
 ) -> bool:
     """See one run to its end. False means that another worker is training it."""
-    try:
-        # A finished run is held only while it is scored, and the report needs that score.
-        claim = _claim(member.folder, path).acquire(blocking=_is_finished(member, path))
-    except filelock.Timeout:
-        return False
-    with claim:
+    with contextlib.ExitStack() as claim:
+        try:
+            # A finished run is held only while it is scored, and the report needs that score.
+            claim.enter_context(_claim(member.folder, path, wait=_is_finished(member, path)))
+        except locks.InUse:
+            return False
         if not _is_finished(member, path):
+            _require_same_files(study, member, path)
             number = study.members.index(member) + 1
             _LOG.info("Run %d of %d: %s", number, len(study.members), member.folder)
             runner.train(member.experiment, path / member.folder)

@@ -16,6 +16,7 @@ import google_crc32c
 import numpy as np
 
 FOLDER = "tensorboard"
+_STEM = "events.out.tfevents.metaopt"
 _INDEX = ("seed", "step", "update")
 _CRC_MASK = 0xA282EAD8
 # Protocol buffer wire types.
@@ -23,14 +24,33 @@ _VARINT, _DOUBLE, _BYTES, _FLOAT = 0, 1, 2, 5
 
 
 def append(run: Path, rows: Iterable[Mapping[str, Any]]) -> None:
+    for folder, content in _by_seed(run, rows).items():
+        with (max(folder.glob(f"{_STEM}*"), default=None) or _new_file(folder)).open("ab") as file:
+            file.write(content)
+
+
+def rewrite(run: Path, rows: Iterable[Mapping[str, Any]]) -> None:
+    """Make these the only events. A running TensorBoard reads on only under a later name."""
+    old = list((run / FOLDER).glob(f"seed_*/{_STEM}*"))
+    new = {_new_file(folder): content for folder, content in _by_seed(run, rows).items()}
+    for path in old:
+        path.unlink()
+    for path, content in new.items():
+        path.write_bytes(content)
+
+
+def _by_seed(run: Path, rows: Iterable[Mapping[str, Any]]) -> dict[Path, bytes]:
     records = collections.defaultdict(list)
     for row in rows:
-        records[row["seed"]].append(_record(_event(row)))
-    for seed, own in records.items():
-        path = run / FOLDER / f"seed_{seed}" / "events.out.tfevents.metaopt"
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with path.open("ab") as file:
-            file.write(b"".join(own))
+        records[run / FOLDER / f"seed_{row['seed']}"].append(_record(_event(row)))
+    return {folder: b"".join(own) for folder, own in records.items()}
+
+
+def _new_file(folder: Path) -> Path:
+    """Its name sorts after the others', even if this host's clock is behind."""
+    folder.mkdir(parents=True, exist_ok=True)
+    taken = [int(path.suffix[1:]) for path in folder.glob(f"{_STEM}.{'[0-9]' * 20}")]
+    return folder / f"{_STEM}.{max([time.time_ns(), *taken]) + 1:020}"
 
 
 def _event(row: Mapping[str, Any]) -> bytes:

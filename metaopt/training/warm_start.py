@@ -10,7 +10,8 @@ import numpy as np
 from metaopt.checks import UsageError
 from metaopt.training import comparison, named_arrays
 from metaopt.training.experiment import Experiment
-from metaopt.training.runs import Run
+from metaopt.training.health import finite_seeds
+from metaopt.training.runs import MANIFEST, Run
 from metaopt.training.seeds import Fleet
 from metaopt.types import Params, State
 
@@ -27,8 +28,9 @@ def origin(source: Path, experiment: Experiment) -> Origin:
     ours, theirs = (vars(config.network) for config in (experiment, run.experiment))
     for name in sorted(ours.keys() & theirs.keys() & {"activation", "log_observations"}):
         if ours[name] != theirs[name]:
-            _LOG.warning(
-                "network.%s differs in %s, so its weights will act otherwise.", name, source
+            raise UsageError(
+                f"The weights of {source} would act otherwise here: network.{name} is "
+                f"{theirs[name]!r} there. --init needs --set=network.{name}={theirs[name]}."
             )
     first = experiment.seed if experiment.seed in run.seeds else run.seeds[0]
     return {
@@ -45,13 +47,17 @@ def confirmed(path: Path, stored: Origin | None, source: Path | None) -> Origin 
     if source is None:
         return stored
     place = str(source.resolve())
-    if stored and (place == stored["path"] or not source.exists()):
+    if stored and (place == str((path / stored["path"]).resolve()) or not source.exists()):
         return stored
-    if stored and stored["step"] in (run := Run(source)).snapshot_steps:
-        found = _checksum(run, stored["step"], stored["first_seed"])
-        if found == stored["checksum"]:
-            return stored | {"path": place}
+    if stored and _is_origin(Run(source), stored):
+        return stored | {"path": place}
     raise comparison.refusal(path, {"init": (stored and stored["path"], place)})
+
+
+def _is_origin(run: Run, stored: Origin) -> bool:
+    step, seed = stored["step"], stored["first_seed"]
+    has_them = step in run.snapshot_steps and seed in run.seeds
+    return has_them and _checksum(run, step, seed) == stored["checksum"]
 
 
 def _checksum(run: Run, step: int, seed: int) -> int:
@@ -61,9 +67,9 @@ def _checksum(run: Run, step: int, seed: int) -> int:
     )
 
 
-def parameters(source: Origin, fleet: Fleet, skipped: int = 0) -> Params:
+def parameters(path: Path, source: Origin, fleet: Fleet, skipped: int = 0) -> Params:
     """The parameters that a fleet starts from. `skipped` of the run's seeds come before its own."""
-    run, count = Run(source["path"]), fleet.experiment.seeds
+    run, count = _source_of(path, source), fleet.experiment.seeds
     start = source["first_seed"] - run.seeds[0] + skipped
     if start + count > len(run.seeds):
         raise UsageError(
@@ -90,7 +96,24 @@ def parameters(source: Origin, fleet: Fleet, skipped: int = 0) -> Params:
             f"The parameters of {run.path} do not fit this experiment: {'; '.join(misfits[:3])}. "
             "--init needs the same network, observations and actions."
         )
-    return named_arrays.from_named(theirs, fleet.param_shapes)
+    params = named_arrays.from_named(theirs, fleet.param_shapes)
+    if not (finite := finite_seeds(params, count)).all():
+        raise UsageError(
+            f"--init cannot start from seed {run.seeds[start + finite.argmin()]} of {run.path}, "
+            "whose parameters are NaN. Choose others with --seeds and --set=seed=N."
+        )
+    return params
+
+
+def _source_of(path: Path, source: Origin) -> Run:
+    """The folder may hold another run by now, or the same one at a later step."""
+    folder, step = (path.resolve() / source["path"]).resolve(), source["step"]
+    if (folder / MANIFEST).is_file() and _is_origin(run := Run(folder), source):
+        return run
+    raise UsageError(
+        f"This run began from step {step:,} of {folder}, which no longer holds those parameters. "
+        "If that run has moved, give its folder as --init."
+    )
 
 
 def _shown(shape: tuple[int, ...] | None) -> str:

@@ -125,7 +125,7 @@ def test_init_starts_each_seed_from_its_own_and_records_it(project, shared_progr
     run = tune(init="source")
     np.testing.assert_equal(run.params(0), source.params()[:2])
     assert run.params()[0, 0] > source.params()[0, 0] + 0.2
-    assert run.manifest["init"]["path"] == str(project / "source")
+    assert run.manifest["init"]["path"] == "../source"
     np.testing.assert_equal(tune(seeds=3).params(0), source.params())
     with pytest.raises(metaopt.UsageError, match="ends at seed 2"):
         tune(seeds=4)
