@@ -8,12 +8,14 @@ import jax.numpy as jnp
 
 from metaopt.checks import UsageError
 from metaopt.distributions import Lomax
+from metaopt.fingerprints import notice_changes
 from metaopt.types import Box, Discrete, Policy, Space, Spec
 
 _KINDS = {True: "predicts observations", False: "chooses actions"}
 
 
 def check_fit(policy: Policy, spec: Spec, who: str = "the agent") -> None:
+    notice_changes(policy.agent)
     _check_interface(policy.agent, spec, who)
     if isinstance(getattr(policy.agent, "spec", None), Spec) and policy.agent.spec == spec:  # type: ignore[attr-defined]
         return

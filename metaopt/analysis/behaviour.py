@@ -11,11 +11,12 @@ import numpy as np
 from metaopt.analysis import episodes as shared
 from metaopt.analysis.agent_checks import check_fit
 from metaopt.analysis.episodes import EPISODES, Episode, discounted_mean, play
-from metaopt.analysis.gap import gaps_of, regrets_along
+from metaopt.analysis.gap import gaps_of
 from metaopt.analysis.outputs import read_out
-from metaopt.bayes.optimum import Reference, optimum_of
+from metaopt.bayes.optimum import Reference, optimum_of, regrets_along
 from metaopt.checks import UsageError
 from metaopt.distributions import kl
+from metaopt.fingerprints import notice_changes
 from metaopt.subclasses import follows, shortcut
 from metaopt.types import Agent, Array, Discrete, Distribution, Environment, Key, Policy
 
@@ -47,6 +48,7 @@ def reference_agent(env: Environment) -> Reference | None:
 
 def comparable(env: Environment, *agents: Policy | Agent) -> list[Policy]:
     """The agents as policies, once it is clear that they can be compared on this task."""
+    notice_changes(env)
     if not (env.spec.forecast or isinstance(env.spec.action, Discrete)):
         raise UsageError("This analysis needs a prediction task, or one with discrete actions.")
     for agent in agents:

@@ -12,9 +12,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from metaopt import rollout
-from metaopt.analysis.episodes import Episode
+from metaopt.analysis.episodes import Episode, discounts
 from metaopt.analysis.gap import at_cut_off
 from metaopt.analysis.statistics import mean_of
+from metaopt.checks import UsageError
 from metaopt.types import Array, Environment, Memory, Params, Policy
 
 # Together these keep noise, rounding and rare outcomes from raising a false alarm.
@@ -24,6 +25,10 @@ _SHARE_OF_GAP = 0.1
 Samples = Mapping[str, np.ndarray]
 
 
+class ContradictionError(UsageError):
+    """The episodes show that a supplied agent is not the task's optimum."""
+
+
 def evidence(env: Environment, optimal: Policy, episode: Episode) -> dict[str, Array]:
     """What the supplied agent makes of one episode."""
     memories, decisions = rollout.replay(optimal, jax.random.key(0), episode.percepts)
@@ -31,18 +36,41 @@ def evidence(env: Environment, optimal: Policy, episode: Episode) -> dict[str, A
         return {"claimed": -decisions.log_prob(episode.outcomes).sum(where=episode.mask)}
     agent: Any = optimal.agent
 
-    def value(params: Params, memory: Memory) -> Array:
-        return jnp.asarray(agent.q_values(params, memory)).max()
+    def q_values(params: Params, memory: Memory) -> Array:
+        return jnp.asarray(agent.q_values(params, memory))
 
     first = jax.tree.map(lambda x: x[0], memories)
-    return {"claimed": value(optimal.params, first), "later": at_cut_off(value, optimal, episode)}
+    found = {
+        "claimed": q_values(optimal.params, first).max(),
+        "later": at_cut_off(lambda *at: q_values(*at).max(), optimal, episode),
+        "later_size": at_cut_off(lambda *at: jnp.abs(q_values(*at)).max(), optimal, episode),
+    }
+    if episode.cut_off is None or episode.actions is None:
+        return found
+    step = episode.mask.sum() - 1
+    last = q_values(optimal.params, jax.tree.map(lambda x: x[step], memories))
+    weight = jnp.asarray(discounts(env.spec.discount, env.spec.horizon))[step]
+    beyond = weight * last[episode.actions[step]] - episode.payoffs[step]
+    return found | {"beyond": jnp.where(episode.cut_off > 0, beyond, 0.0)}
+
+
+def has_a_clock(found: Samples) -> bool:
+    """Whether it is clear that the Q-values stop at a truncation.
+
+    They then promise nothing after it, or the last of them promises no more than its own reward.
+    """
+    if not (found["later_size"] > 0).any():
+        return True
+    beyond, later = found["beyond"], found["later"]
+    tolerance = _TOLERANCE * np.abs(later).mean()
+    return _is_not_zero(beyond - later, tolerance) and not _is_not_zero(beyond, tolerance)
 
 
 def contradiction(env: Environment, name: str, found: Samples) -> str | None:
     """What one agent's episodes say against the supplied optimum, if anything."""
     total, claimed, gap = (found[key] for key in ("total", "claimed", "gap"))
     who = "the agent" if name == "agent" else f"the `{name}` agent"
-    if len(total) < _MIN_EPISODES:
+    if len(total) < _MIN_EPISODES or np.any(found.get("diverged", 0)):
         return None
     slack = _TOLERANCE + _SHARE_OF_GAP * abs(gap.mean())
     if env.spec.forecast:

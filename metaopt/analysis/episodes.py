@@ -18,6 +18,8 @@ from metaopt.types import Array, Distribution, Environment, Key, Params, Percept
 EPISODES = 500
 MAX_EPISODES = 10_000_000
 _BATCH_EPISODES, _BATCH_STEPS = 250, 32_000
+# A step of fewer episodes is no quicker, so long ones still go in such batches, as memory allows.
+_NARROWEST, _MOST_STEPS = 32, 500_000
 
 
 class Episode(NamedTuple):
@@ -34,6 +36,8 @@ class Episode(NamedTuple):
         means: [time, arm], a bandit's true expected rewards. None on other tasks.
         ending: The percept that follows the last step. None in prediction and on bandits.
         cut_off: The discount at which a truncation cut the episode off, or 0 if it terminated.
+            One that diverged counts as cut off at the horizon.
+        lost: Which steps a divergence took, from its own on. None where there can be none.
     """
 
     percepts: Percept
@@ -45,6 +49,7 @@ class Episode(NamedTuple):
     means: Array | None = None
     ending: Percept | None = None
     cut_off: Array | None = None
+    lost: Array | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -70,9 +75,9 @@ def indifferent(env: Environment) -> Policy:
 def play(env: Environment, policy: Policy, key: Key) -> Episode:
     """One episode, with actions sampled from the agent's decisions."""
     if env.spec.forecast:
-        observations, mask = observations_of(env, key)
+        observations, mask, lost = observations_of(env, key)
         percepts = prediction_percepts(observations)
-        return predicted(observations, mask, replay(policy, key, percepts)[1])
+        return predicted(observations, mask, lost, replay(policy, key, percepts)[1])
     steps, mask = rollout.run_episode(env, policy, key)
     if shortcut(env, "arm_means"):
         return pulled(env, steps, mask)
@@ -80,7 +85,7 @@ def play(env: Environment, policy: Policy, key: Key) -> Episode:
     invalid = jnp.isnan(steps.log_prob).reshape(len(mask), -1).any(-1)
     payoffs = jnp.where(invalid, jnp.nan, rewards)
     played = Episode(steps.percept, steps.decision, rewards, payoffs, mask, steps.action)
-    return discounted(env, played, steps.next_percept, steps.timestep.terminated)
+    return discounted(env, played, steps.next_percept, steps.timestep.terminated, steps.diverged)
 
 
 def replay(policy: Policy, key: Key, percepts: Percept) -> tuple[Any, Distribution]:
@@ -88,17 +93,25 @@ def replay(policy: Policy, key: Key, percepts: Percept) -> tuple[Any, Distributi
     return rollout.replay(policy, jax.random.fold_in(key, 2), percepts)
 
 
-def observations_of(env: Environment, key: Key) -> tuple[Array, Array]:
-    """A prediction task's observations [time], and which of them belong to the episode."""
+def observations_of(env: Environment, key: Key) -> tuple[Array, Array, Array | None]:
+    """A prediction task's observations [time], and the episode's `mask` and `lost`."""
     if at_once := shortcut(env, "sample_observations"):
-        return at_once(key), jnp.ones(env.spec.horizon, bool)
+        return at_once(key), jnp.ones(env.spec.horizon, bool), None
     steps, mask = rollout.run_episode(env, indifferent(env), key)
-    return steps.timestep.observation, mask
+    lost = lost_steps(steps.diverged, mask)
+    return steps.timestep.observation, mask & ~lost, lost
 
 
-def predicted(observations: Array, mask: Array, decisions: Distribution) -> Episode:
+def lost_steps(diverged: Array, mask: Array) -> Array:
+    return jnp.cumsum(diverged & mask) > 0
+
+
+def predicted(
+    observations: Array, mask: Array, lost: Array | None, decisions: Distribution
+) -> Episode:
     losses = jnp.where(mask, -decisions.log_prob(observations), 0.0)
-    return Episode(prediction_percepts(observations), decisions, observations, losses, mask)
+    percepts = prediction_percepts(observations)
+    return Episode(percepts, decisions, observations, losses, mask, lost=lost)
 
 
 def pulled(env: Any, steps: rollout.Transition, mask: Array) -> Episode:
@@ -108,21 +121,29 @@ def pulled(env: Any, steps: rollout.Transition, mask: Array) -> Episode:
     return Episode(steps.percept, steps.decision, rewards, payoffs, mask, steps.action, means)
 
 
-def discounted(env: Environment, played: Episode, after: Percept, terminated: Array) -> Episode:
+def discounts(discount: float, steps: int) -> np.ndarray:
+    """γ^t [steps]. Powers of a float32 γ of 0.9999 would be off in the fourth digit."""
+    return (float(discount) ** np.arange(steps, dtype=np.float64)).astype(np.float32)
+
+
+def discounted(
+    env: Environment, played: Episode, after: Percept, terminated: Array, diverged: Array
+) -> Episode:
     """Discount an episode's payoffs, and note its end, given what followed each step [time]."""
-    discount, length = jnp.float32(env.spec.discount), played.mask.sum()
-    weights = discount ** jnp.arange(env.spec.horizon, dtype=jnp.float32)
+    weights = jnp.asarray(discounts(env.spec.discount, env.spec.horizon + 1))
+    length, lost = played.mask.sum(), lost_steps(diverged, played.mask)
     return played._replace(
-        payoffs=jnp.where(played.mask, played.payoffs * weights, 0.0),
+        payoffs=jnp.where(played.mask, played.payoffs * weights[:-1], 0.0),
         ending=jax.tree.map(lambda x: x[length - 1], after),
-        cut_off=jnp.where(terminated[length - 1], 0.0, discount**length),
+        cut_off=jnp.where(terminated[length - 1], 0.0, weights[jnp.where(lost[-1], -1, length)]),
+        lost=lost,
     )
 
 
 def discounted_mean(env: Environment, decisions: Distribution, by_action: Array) -> Array:
     """γ^t Σ_a π_t(a) by_action[t, a], of shape [time]. An action never taken may be infinite."""
     means = (decisions.probs * jnp.where(decisions.probs == 0, 0.0, by_action)).sum(-1)
-    return means * env.spec.discount ** jnp.arange(len(means), dtype=jnp.float32)
+    return means * discounts(env.spec.discount, len(means))
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -145,7 +166,8 @@ class Batch(NamedTuple):
 def batches(key: Key, episodes: int, horizon: int) -> Iterator[Batch]:
     """All of one size, so that one compiled program serves them."""
     checks.count(1, MAX_EPISODES, episodes=episodes)
-    largest = int(np.clip(_BATCH_STEPS // horizon, 1, _BATCH_EPISODES))
+    narrowest = np.clip(_MOST_STEPS // horizon, 1, _NARROWEST)
+    largest = int(np.clip(_BATCH_STEPS // horizon, narrowest, _BATCH_EPISODES))
     size = math.ceil(episodes / math.ceil(episodes / largest))
     for first in range(0, episodes, size):
         yield Batch(episode_keys(key, size, first), first, min(size, episodes - first))

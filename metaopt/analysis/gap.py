@@ -8,8 +8,9 @@ import jax
 import jax.numpy as jnp
 
 from metaopt import rollout
-from metaopt.analysis.episodes import Episode, discounted_mean, play
-from metaopt.bayes.optimum import optimum_of, regrets
+from metaopt.analysis.divergence import Charge, charge_for
+from metaopt.analysis.episodes import Episode, discounted_mean, discounts, play
+from metaopt.bayes.optimum import Optimum, optimum_of, regrets_along
 from metaopt.bayes.policies import reference_players
 from metaopt.distributions import kl
 from metaopt.episodes import prediction_percepts
@@ -31,25 +32,36 @@ def gap_function(env: Environment) -> Callable[[Policy, Key], Array] | None:
         >>> gap_function(env)(reference_players(env)["prior"], jax.random.key(0)).shape
         (20,)
     """
-    optimal = optimum_of(env).policy
-    if optimal is None:
+    optimum = optimum_of(env)
+    if optimum.policy is None:
         return None
-    return jax.tree_util.Partial(_episode_gaps(env), optimal)  # type: ignore[arg-type]
+    return jax.tree_util.Partial(_episode_gaps(env), optimum.policy, charge_ahead(optimum))
 
 
-@functools.cache
-def _episode_gaps(env: Environment) -> Callable[[Policy, Policy, Key], Array]:
+def charge_ahead(optimum: Optimum) -> Charge:
+    """For a program that cannot wait to see a divergence. Built-in optima's tasks have none."""
+    return charge_for(optimum.env, optimum.policy) if optimum.trust == "supplied" else Charge()
+
+
+@functools.lru_cache(maxsize=32)
+def _episode_gaps(env: Environment) -> Callable[[Policy, Charge, Policy, Key], Array]:
     # One function object for each task, or jit would take each call's for a new program.
-    def episode_gaps(optimal: Policy, policy: Policy, key: Key) -> Array:
-        return gaps_of(env, optimal, play(env, policy, key))
+    def episode_gaps(optimal: Policy, charge: Charge, policy: Policy, key: Key) -> Array:
+        return gaps_of(env, optimal, play(env, policy, key), charge.regret)
 
     return episode_gaps
 
 
-def gaps_of(env: Environment, optimal: Policy, episode: Episode) -> Array:
-    """The gaps [time] of the agent that played an episode. They are 0 after its end."""
+def gaps_of(env: Environment, optimal: Policy, episode: Episode, charge: float = 0.0) -> Array:
+    """The gaps [time] of the agent that played an episode.
+
+    They are 0 after its end, but for the `charge` for each step that it lost by diverging.
+    """
     gaps = gaps_along(env, optimal, episode.percepts, episode.decisions)
-    return jnp.where(episode.mask, gaps, 0.0)
+    gaps = jnp.where(episode.mask, gaps, 0.0)
+    if episode.lost is None:
+        return gaps
+    return gaps + episode.lost * discounts(env.spec.discount, len(gaps)) * charge
 
 
 def gaps_along(
@@ -65,16 +77,6 @@ def gaps_along(
         # Step by step, as a mixture's KL needs a large array for each.
         return jax.lax.map(lambda pair: kl(*pair), (best, decisions))
     return discounted_mean(env, decisions, regrets_along(optimal, percepts))
-
-
-def regrets_along(optimal: Policy, percepts: Percept) -> Array:
-    """V − Q [time, action]."""
-
-    def step(memory: Memory, percept: Percept) -> tuple[Memory, Array]:
-        memory = optimal.observe(jax.random.key(0), memory, percept)
-        return memory, regrets(optimal, memory)
-
-    return jax.lax.scan(step, optimal.initial_memory(), percepts)[1]
 
 
 def at_cut_off(

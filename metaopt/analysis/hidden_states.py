@@ -13,10 +13,12 @@ from metaopt import checks
 from metaopt.analysis import episodes as shared
 from metaopt.analysis.behaviour import comparable
 from metaopt.analysis.projection import as_vector
+from metaopt.analysis.python_outputs import shows_observations
 from metaopt.bayes.optimum import optimum_of
 from metaopt.bayes.solving import TooLargeError
 from metaopt.checks import UsageError
 from metaopt.envs.registry import make_env
+from metaopt.fingerprints import notice_changes
 from metaopt.keys import Purpose, key_for
 from metaopt.types import (
     Agent,
@@ -43,12 +45,13 @@ class BeliefEpisodes:
     The belief at time t follows the inputs up to and including t.
 
     Attributes:
-        observations: What the agent sees at each step. In prediction that is the previous
-            outcome, and 0 at the first step.
-        actions, rewards: Those of the previous step, and 0 at the first.
+        observations: In prediction, the episode's outcomes. Otherwise what the agent sees.
+        actions, rewards: Those that led to each observation. On a bandit they are the episode's
+            pulls. Where an observation comes before any action, that action is −1 and its reward 0.
         beliefs: [episode, time, size].
         mask: Which steps belong to the episode.
         on_simplex: Whether each belief is a vector of probabilities.
+        skips_opening: Whether an agent's first percept, which shows nothing, is left out.
     """
 
     observations: np.ndarray
@@ -57,12 +60,19 @@ class BeliefEpisodes:
     beliefs: np.ndarray
     mask: np.ndarray
     on_simplex: bool
+    skips_opening: bool = False
 
     def states_of(self, policy: Policy) -> np.ndarray:
         """A policy's memory [episode, time, size] after each step's inputs."""
-        first = np.broadcast_to(np.arange(self.mask.shape[1]) == 0, self.mask.shape)
-        percepts = Percept(self.observations, self.actions, self.rewards, first)  # type: ignore[arg-type]
-        return np.asarray(_memories(policy, percepts))
+        notice_changes(policy.agent)
+        inputs = [self.observations, self.actions, self.rewards]
+        if self.skips_opening:
+            inputs = [np.concatenate([np.zeros_like(x[:, :1]), x], axis=1) for x in inputs]
+        first = np.broadcast_to(np.arange(inputs[2].shape[1]) == 0, inputs[2].shape)
+        inputs[1] = inputs[1].copy()
+        inputs[1][:, 0] = 0
+        percepts = Percept(*inputs, first)  # type: ignore[arg-type, call-arg]
+        return np.asarray(_memories(policy, percepts))[:, int(self.skips_opening) :]
 
     def __repr__(self) -> str:
         episodes, steps, size = self.beliefs.shape
@@ -95,6 +105,24 @@ def belief_episodes(
         (100, 20, 2)
     """
     task = make_env(env)
+    blank_start = bool(task.spec.forecast) or not shows_observations(task.spec)
+    return _sampled(task, episodes, seed, optimal, driver, skips_opening=blank_start)
+
+
+def at_decisions(env: Environment, episodes: int, seed: int) -> BeliefEpisodes:
+    """The beliefs at which an agent decides, the first one too. These inputs suit only a Policy."""
+    return _sampled(env, episodes, seed, None, None, skips_opening=False)
+
+
+def _sampled(
+    task: Environment,
+    episodes: int | None,
+    seed: int,
+    optimal: Policy | None,
+    driver: Policy | None,
+    *,
+    skips_opening: bool,
+) -> BeliefEpisodes:
     if optimal is None and (optimal := optimum_of(task).policy) is None:
         raise UsageError("This task has no known optimal agent, and so no belief. Pass `optimal`.")
     optimal, chosen = comparable(task, optimal, driver or optimal)
@@ -105,9 +133,11 @@ def belief_episodes(
     checks.count(episodes=episodes)
     checks.count(0, 2**32 - 1, seed=seed)
     check_numbers(episodes, task.spec.horizon, size)
-    play = functools.partial(_beliefs, task, optimal, chosen)
+    play = functools.partial(_beliefs, task, skips_opening, optimal, chosen)
     key = jax.random.fold_in(key_for(seed, Purpose.ANALYSE), 2**31)
     percepts, beliefs, mask = shared.each_episode(play, key, episodes, task.spec.horizon)
+    if not (skips_opening or task.spec.forecast):
+        percepts.action[:, 0] = -1
     return BeliefEpisodes(
         observations=percepts.observation,
         actions=percepts.action,
@@ -115,6 +145,7 @@ def belief_episodes(
         beliefs=beliefs,
         mask=mask,
         on_simplex=bool(getattr(optimal.agent, "belief_on_simplex", False)),
+        skips_opening=skips_opening,
     )
 
 
@@ -177,13 +208,29 @@ def _belief(optimal: Policy, memory: Memory) -> Array:
     return as_vector(belief(optimal.params, memory) if callable(belief) else memory)
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _beliefs(env: Environment, optimal: Policy, driver: Policy, keys: Key) -> tuple:
+def _after_each_step(env: Environment, played: shared.Episode) -> Percept:
+    """The percepts [time] that follow the steps, on a task that shows only their outcomes."""
+    after = played.percepts._replace(first=jnp.zeros_like(played.mask))
+    if played.actions is None:
+        return after._replace(observation=played.outcomes)
+    rewards = jnp.zeros_like(played.outcomes) if env.spec.hides_reward else played.outcomes
+    return after._replace(action=played.actions, reward=rewards)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _beliefs(
+    env: Environment, skips_opening: bool, optimal: Policy, driver: Policy, keys: Key
+) -> tuple:
     def episode(key: Key) -> tuple[Percept, Array, Array]:
         played = shared.play(env, driver, key)
-        memories = shared.replay(optimal, key, played.percepts)[0]
+        percepts = played.percepts
+        if skips_opening:
+            after = _after_each_step(env, played)
+            percepts = jax.tree.map(lambda x, y: jnp.concatenate([x[:1], y]), percepts, after)
+        memories = shared.replay(optimal, key, percepts)[0]
+        percepts, memories = jax.tree.map(lambda x: x[int(skips_opening) :], (percepts, memories))
         beliefs = jax.vmap(lambda m: _belief(optimal, m), axis_size=env.spec.horizon)(memories)
-        return played.percepts, jnp.where(played.mask[:, None], beliefs, 0.0), played.mask
+        return percepts, jnp.where(played.mask[:, None], beliefs, 0.0), played.mask
 
     return jax.vmap(episode)(keys)
 

@@ -15,7 +15,7 @@ from metaopt.analysis.episodes import Episode, Scripted
 from metaopt.analysis.python_outputs import as_decisions, one_for_each, read, shows_observations
 from metaopt.checks import UsageError
 from metaopt.subclasses import shortcut
-from metaopt.types import Array, Discrete, Environment, Key, Percept, Policy, Spec, State, TimeStep
+from metaopt.types import Array, Discrete, Environment, Key, Percept, Policy, Spec, TimeStep
 
 
 class Step(NamedTuple):
@@ -42,6 +42,7 @@ class _Met(NamedTuple):
 
     timesteps: TimeStep
     reached: np.ndarray
+    diverged: np.ndarray
 
 
 def history_of(spec: Spec, percepts: Percept) -> list:
@@ -142,12 +143,12 @@ class _Live:
         self._env, self._keys, self._shows = env, keys, shows_observations(env.spec)
         null, shape = TimeStep.make(env.spec.observation.zeros()), (len(keys), env.spec.horizon + 1)
         timesteps = jax.tree.map(lambda x: np.zeros(shape + x.shape, x.dtype), null)
-        self.met = _Met(timesteps, np.zeros(shape, bool))
+        self.met = _Met(timesteps, np.zeros(shape, bool), np.zeros(shape, bool))
 
     def begin(self, group: range) -> dict[int, list]:
-        self._states, first, self._step_keys = _reset(self._env, self._keys, np.array(group))
+        self._actors, self._step_keys = _reset(self._env, self._keys, np.array(group))
         observations = self.met.timesteps.observation[group.start : group.stop, 0]
-        observations[:] = first
+        observations[:] = self._actors.percept.observation
         return {
             e: [Step(x)] * self._shows for e, x in zip(group, observations.tolist(), strict=True)
         }
@@ -155,10 +156,9 @@ class _Live:
     def advance(
         self, group: range, running: Sequence[int], step: int, actions: np.ndarray, histories: dict
     ) -> list[int]:
-        rows, (timesteps, reached) = slice(group.start, group.stop), self.met
-        before = timesteps.observation[rows, step]
-        self._states, timestep = _step(
-            self._env, self._step_keys, step, self._states, actions[rows, step], before
+        rows, (timesteps, reached, diverged) = slice(group.start, group.stop), self.met
+        self._actors, timestep, diverged[rows, step + 1] = _step(
+            self._env, self._step_keys, step, self._actors, actions[rows, step]
         )
         for kept, new in zip(timesteps, timestep, strict=True):
             kept[rows, step + 1] = new
@@ -185,7 +185,7 @@ def _draws(keys: Key, horizon: int) -> Array:
 def _outcomes(env: Environment, key: Key) -> tuple[Array, Array]:
     """The observations [time] or what each pull would pay [arm, time], and the length."""
     if env.spec.forecast:
-        observations, mask = episodes.observations_of(env, key)
+        observations, mask, _ = episodes.observations_of(env, key)
         return observations, mask.sum()
     arms = jnp.arange(env.spec.action.size, dtype=jnp.int32)  # type: ignore[union-attr]
     always = Policy(Scripted(), jnp.tile(arms[:, None], env.spec.horizon))
@@ -194,27 +194,26 @@ def _outcomes(env: Environment, key: Key) -> tuple[Array, Array]:
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _reset(env: Environment, keys: Key, chosen: Array) -> tuple[State, Array, Key]:
-    def reset(key: Key) -> tuple[State, Array, Key]:
-        # The keys that `rollout.run_episode` gives the environment.
+def _reset(env: Environment, keys: Key, chosen: Array) -> tuple[rollout.Actor, Key]:
+    def reset(key: Key) -> tuple[rollout.Actor, Key]:
+        # The keys of `rollout.run_episode`.
         reset_key, step_key = jax.random.split(key)
-        state, timestep = env.reset(reset_key)
-        return state, timestep.observation, jax.random.split(step_key, (env.spec.horizon, 4))[:, 3]
+        actor = rollout.start(env, Scripted(), reset_key)
+        return actor, jax.random.split(step_key, (env.spec.horizon, 4))
 
     return jax.vmap(reset)(keys[chosen])
 
 
 @functools.partial(jax.jit, static_argnums=0)
 def _step(
-    env: Environment, keys: Key, step: int, states: State, actions: Array, before: Array
-) -> tuple[State, TimeStep]:
-    def advance(key: Key, state: State, action: Array, before: Array) -> tuple[State, TimeStep]:
-        state, timestep = env.step(key, state, action)
-        # As in a rollout, a step that diverges is a truncation with no reward.
-        finite = jnp.isfinite(timestep.observation).all() & jnp.isfinite(timestep.reward)
-        return state, rollout.select(finite, timestep, TimeStep.make(before, truncated=True))
+    env: Environment, keys: Key, step: int, actors: rollout.Actor, actions: Array
+) -> tuple[rollout.Actor, TimeStep, Array]:
+    def advance(keys: Key, actor: rollout.Actor, action: Array) -> tuple:
+        actor = actor._replace(memory=Scripted().initial_memory())
+        actor, made = rollout._advance(env, Policy(Scripted(), action[None]), keys, actor, True)
+        return actor, made.timestep, made.diverged
 
-    return jax.vmap(advance)(keys[:, step], states, actions, before)
+    return jax.vmap(advance)(keys[:, step], actors, actions)
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -227,7 +226,7 @@ def as_episodes(env: Environment, key: Key, record: Record) -> Episode:
     if record.met is None:
         steps, mask = rollout.run_episode(env, Policy(Scripted(), record.actions), key)
         return episodes.pulled(env, steps._replace(decision=decisions), mask)
-    timesteps, reached = record.met
+    timesteps, reached, diverged = record.met
     percepts = Percept(
         timesteps.observation,
         jnp.concatenate([env.spec.action.zeros()[None], record.actions]),
@@ -238,4 +237,4 @@ def as_episodes(env: Environment, key: Key, record: Record) -> Episode:
     after, timesteps, mask = jax.tree.map(lambda x: x[1:], (percepts, timesteps, reached))
     actions = jnp.asarray(record.actions)
     played = Episode(before, decisions, timesteps.reward, timesteps.reward, mask, actions)
-    return episodes.discounted(env, played, after, timesteps.terminated)
+    return episodes.discounted(env, played, after, timesteps.terminated, jnp.asarray(diverged[1:]))

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 TRUST_NOTES = {
     "exact": "",
     "numerical": "The optimal agent is numerical.",
-    "bounded": "The optimal value is only bounded, so a gap may be shown as an interval.",
+    "bounded": "The gap is only bounded, so it is shown with an interval.",
     "supplied": "The optimum was supplied by the user.",
     None: "With no optimal agent, there is no gap.",
 }
@@ -27,11 +27,14 @@ class Result:
         total: The log loss in nats, or the return under the task's discount. A bandit's counts
             each arm's true mean in place of the sampled reward.
         gap: The loss to the optimal agent: nats of KL, or discounted reward.
-        gap_lower, gap_upper: Where the optimal value is only bounded, the interval that holds the
-            true gap, apart from sampling error. `gap` is then the loss to the lower bound.
+        gap_lower, gap_upper: The interval that holds the true gap, apart from sampling error, if
+            the optimal value is only bounded or the horizon cuts off losses. `gap` is then the loss
+            to the lower bound, over the steps played.
         gap_per_step: [horizon]. It sums to `gap`.
         training_gap: Out of distribution: the gap as the training prior's Bayes agent sees it,
             on the test episodes. It is 0 for an agent that behaves as that one does.
+        diverged: The episodes in which the simulation broke down. The steps that they lost are
+            charged for, in the total and in the gap.
     """
 
     total: float
@@ -43,11 +46,13 @@ class Result:
     gap_per_step: np.ndarray | None = dataclasses.field(default=None, repr=False)
     training_gap: float | None = None
     training_gap_stderr: float | None = None
+    diverged: int = 0
 
     def numbers(self, total: str) -> dict[str, float]:
         """Those that it has, by name, with `total` for the name of the total."""
         names = [field.name for field in dataclasses.fields(Result) if field.repr]
         values = {name: getattr(self, name) for name in names[2:] + names[:2]}
+        values["diverged"] = self.diverged or None
         return {name.replace("total", total): x for name, x in values.items() if x is not None}
 
 
@@ -86,7 +91,7 @@ class Score(Result):
         optimum: `exact`; `numerical` if the optimal agent integrates by quadrature; `bounded` if
             the gap is an interval; `supplied` by the user; or None.
         worst: The episodes with the largest gaps, largest first.
-        notes: Warnings about the gaps, such as evidence against a supplied optimum.
+        notes: What a reader has to know, such as why the gap is an interval.
     """
 
     episodes: int
@@ -107,22 +112,36 @@ class Score(Result):
         results: dict[str, Result] = {"agent": self, **self.references}
         columns = {"gap": "gap", "training_gap": "training gap", "total": self.measure}
         columns = {key: title for key, title in columns.items() if getattr(self, key) is not None}
-        titles = [*columns.values(), *["gap interval"] * (self.gap_lower is not None)]
-        width = max(map(len, results))
-        lines = [" " * width + "".join(f"{title:>23}" for title in titles)]
+        rows = [["", *columns.values()]]
         for name, result in results.items():
-            cells = [
-                f"{getattr(result, key):.5f} ± {getattr(result, f'{key}_stderr'):.5f}"
-                for key in columns
-            ]
-            if result.gap_lower is not None:
-                cells.append(f"{result.gap_lower:.5f} to {result.gap_upper:.5f}")
-            lines.append(name.ljust(width) + "".join(f"  {cell:>21}" for cell in cells))
+            pairs = ((getattr(result, key), getattr(result, f"{key}_stderr")) for key in columns)
+            rows.append([name, *(" ± ".join(map(_figure, pair)) for pair in pairs)])
+        extras = {
+            "gap interval": [_interval(result) for result in results.values()],
+            "diverged": [
+                f"{result.diverged:,}" * (result.diverged > 0) for result in results.values()
+            ],
+        }
+        for title, cells in extras.items():
+            for row, cell in zip(rows, [title, *cells], strict=True) if any(cells) else ():
+                row.append(cell)
+        width = max(map(len, results))
+        lines = [row[0].ljust(width) + "".join(f"  {x:>21}" for x in row[1:]) for row in rows]
         means = f"Means of {self.episodes:,} episodes ± standard errors."
         lines += [f"{means} {TRUST_NOTES[self.optimum]}".rstrip(), *self.notes]
         if self.worst:
             lines += ["Largest losses:", *(f"  {mistake}" for mistake in self.worst)]
         return "\n".join(lines)
+
+
+def _interval(result: Result) -> str:
+    ends = result.gap_lower, result.gap_upper
+    return " to ".join(_figure(end) for end in ends if end is not None)
+
+
+def _figure(value: float) -> str:
+    """With significant digits, where five decimals would show a small number as 0."""
+    return f"{value:.1e}" if 0 < abs(value) < 1e-5 else f"{value:.5f}"
 
 
 def _brief(value: Any) -> str:

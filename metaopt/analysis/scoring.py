@@ -1,9 +1,7 @@
 """Score any agent against the optimum, beside the reference agents on the same episodes."""
 
 import collections
-import dataclasses
 import functools
-import logging
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -11,13 +9,14 @@ import jax
 import numpy as np
 
 from metaopt import checks
-from metaopt.analysis import contradictions, gap, python_agents
+from metaopt.analysis import contradictions, divergence, gap, intervals, python_agents
 from metaopt.analysis.agent_checks import check_fit
 from metaopt.analysis.episodes import (
     MAX_EPISODES,
     Batch,
     Episode,
     batches,
+    discounts,
     episode_keys,
     play_batch,
 )
@@ -30,12 +29,13 @@ from metaopt.bayes.policies import training_optimum
 from metaopt.checks import UsageError
 from metaopt.envs.host_calls import original_errors
 from metaopt.envs.registry import make_env
+from metaopt.fingerprints import fingerprint, notice_changes
 from metaopt.keys import Purpose, key_for
 from metaopt.subclasses import follows
 from metaopt.types import Agent, Array, Environment, Params, Policy
 
 Scorable = Policy | Agent | Callable[[list], Any]
-_LOG = logging.getLogger(__name__)
+_EPISODES, _FEWEST_EPISODES = 1000, 20
 
 
 class InvalidDecisionError(UsageError):
@@ -48,7 +48,7 @@ def score(
     env: Environment | str,
     *,
     params: Params = None,
-    episodes: int = 1000,
+    episodes: int | None = None,
     seed: int = 0,
     references: bool = True,
     worst: int = 3,
@@ -68,7 +68,8 @@ def score(
             (observation, action, reward). It returns probabilities, or one action.
         env: A task, or its name.
         params: The parameters of an `Agent`.
-        episodes: How many to play, up to 10 million.
+        episodes: How many to play, up to 10 million. By default 1,000, or fewer on an MDP or
+            POMDP whose episodes are very long.
         seed: Chooses the episodes, which are those of `metaopt evaluate` for that first seed.
         references: Whether to play the reference agents too.
         worst: How many of the episodes with the largest gaps to return.
@@ -83,7 +84,8 @@ def score(
         The mean gap and total with their standard errors. It prints as a table.
 
     Raises:
-        UsageError: For malformed output, naming the episode and the step, counted from 0.
+        UsageError: For malformed output, naming the episode and the step, counted from 0. Also
+            if the episodes show that a supplied optimum is none.
 
     Example:
         >>> def laplace(history):
@@ -95,8 +97,10 @@ def score(
     checks.count(0, 2**32 - 1, seed=seed)
     checks.count(0, worst=worst)
     checks.flag(references=references, batched=batched)
+    notice_changes(task)
     agent = _as_player(agent, params, task, batched)
     optimum = optimum_of(task) if optimal is None else Supplied(task, optimal)
+    episodes = _default_episodes(optimum, agent) if episodes is None else episodes
     episodes = checks.whole("episodes", episodes)
     trained_on = None if training_env is None else make_env(training_env)
     scorer = Scorer(optimum, episodes, seed, trained_on)
@@ -112,6 +116,14 @@ def score(
         worst=largest.mistakes if largest else [],
         notes=scorer.notes,
     )
+
+
+def _default_episodes(optimum: Optimum, agent: Any) -> int:
+    spec = optimum.env.spec
+    if not (optimum.outlasts_horizon and spec.truncates):
+        return _EPISODES
+    steps = 2_000_000 if isinstance(agent, Policy) else 300_000
+    return int(np.clip(steps // spec.horizon, _FEWEST_EPISODES, _EPISODES))
 
 
 def _one_ahead(batches: Iterator[Any]) -> Iterator[Any]:
@@ -156,6 +168,8 @@ class Scorer:
         self.notes: list[str] = []
         if self.trust == "supplied":
             check_fit(self._judges["gap"], self._env.spec, "the optimal agent")
+        elif self.trust and optimum.cuts_off_losses:
+            self.trust = "bounded"
         if training_env is not None and (believer := training_optimum(training_env, self._env)):
             self._judges["training_gap"] = believer
             if self.trust == "exact" and optimum_of(training_env).trust == "numerical":
@@ -176,8 +190,9 @@ class Scorer:
             for batch, played in self._play(agent, batched)
         )
         for batch, played, terms in _one_ahead(judged):
-            found = {key: np.asarray(x, np.float64) for key, x in batch.kept(terms).items()}
+            found = {key: np.array(x, np.float64) for key, x in batch.kept(terms).items()}
             self._refuse_nan(found, batch.first, name)
+            self._charge_for_divergence(found)
             for key, values in found.items():
                 parts[key].append(values.sum(-1) if values.ndim == 2 else values)
             if "gap" in found:
@@ -185,11 +200,18 @@ class Scorer:
                 if worst:
                     worst.add(played, found["gap"], batch.first)
         samples = {key: np.concatenate(values) for key, values in parts.items()}
-        self._take_notes(name, samples)
+        self._check_optimum(name, samples)
         fields: dict[str, Any] = {"gap_per_step": per_step if "gap" in samples else None}
         for key in ("total", *self._judges):
             fields[key], fields[f"{key}_stderr"] = mean_of(samples[key])
-        return self._with_interval(Result(**fields), samples)
+        if self.trust in ("bounded", "supplied") and not self._env.spec.forecast:
+            is_optimal = _is_same(agent, self._judges["gap"])
+            ends, notes = intervals.around(
+                fields["gap"], self._optimum, samples, is_optimal=is_optimal
+            )
+            fields["gap_lower"], fields["gap_upper"] = ends or (None, None)
+            self._note(*notes)
+        return Result(**fields, diverged=int(np.sum(samples.get("diverged", 0))))
 
     def _play(self, agent: Any, batched: bool) -> Iterator[tuple[Batch, Episode]]:
         env = self._env
@@ -223,28 +245,40 @@ class Scorer:
                 f"{', or what the supplied optimum makes of this history,' * supplied} is invalid."
             )
 
-    def _with_interval(self, result: Result, samples: dict[str, np.ndarray]) -> Result:
-        if "slack" not in samples or result.gap is None:
-            return result
-        bounds = self._optimum.bounds()
-        assert bounds is not None
-        # The sum measures the loss to the lower bound, both at the start and at a truncation.
-        lower = max(result.gap - float(samples["slack"].mean()), 0.0)
-        upper = max(result.gap + bounds.upper - bounds.lower, lower)
-        return dataclasses.replace(result, gap_lower=lower, gap_upper=upper)
+    @functools.cached_property
+    def _charge(self) -> divergence.Charge:
+        return divergence.charge_for(self._env, self._judges.get("gap"))
 
-    def _take_notes(self, name: str, samples: dict[str, np.ndarray]) -> None:
-        if self.notes:
+    def _charge_for_divergence(self, found: dict[str, np.ndarray]) -> None:
+        lost, lowest = found.pop("lost", None), found.pop("lowest", None)
+        if lost is None or not lost.any():
             return
+        self._note(divergence.note(self._env, self._charge, "gap" in found))
+        if lowest is not None:
+            weights = lost * discounts(self._env.spec.discount, lost.shape[1])
+            found["total"] += weights * np.minimum(lowest, self._charge.reward)[:, None]
+            for name in self._judges:
+                found[name] += weights * self._charge.regret
+
+    def _check_optimum(self, name: str, samples: dict[str, np.ndarray]) -> None:
         if "claimed" in samples and (why := contradictions.contradiction(self._env, name, samples)):
-            self.notes.append(f"The supplied agent does not look optimal: {why}.")
-            _LOG.warning("%s The gaps may be wrong.", self.notes[-1])
-        endless = self._optimum.outlasts_horizon and "cut_off" in samples and "gap" in samples
-        if endless and (share := samples["cut_off"].mean()) > 0.01:
-            self.notes.append(
-                f"The gap counts the first {self._env.spec.horizon:,} steps. The later ones, which "
-                f"carry {share:.0%} of the discounted weight, are not scored."
-            )
+            message = f"The supplied agent does not look optimal: {why}."
+            if not getattr(self._judges["gap"].agent, "approximate", False):
+                raise contradictions.ContradictionError(
+                    f"{message} Mend it, or give it the attribute `approximate = True` to measure "
+                    "the distance from it anyway. If outcomes are rare, play more episodes."
+                )
+            if not any(note.startswith(message[:30]) for note in self.notes):
+                self._note(message)
+
+    def _note(self, *notes: str) -> None:
+        self.notes += [note for note in notes if note not in self.notes]
+
+
+def _is_same(agent: Any, optimal: Policy) -> bool:
+    if not isinstance(agent, Policy) or type(agent.agent) is not type(optimal.agent):
+        return False
+    return agent is optimal or fingerprint(agent) == fingerprint(optimal)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
@@ -257,9 +291,11 @@ def _judge(
         found = {name: gap.gaps_of(env, judge, episode) for name, judge in judges.items()}
         if episode.cut_off is not None:
             found["cut_off"] = episode.cut_off
-        if trust == "bounded":
-            optimal: Any = judges["gap"]
-            found["slack"] = gap.at_cut_off(optimal.agent.slack, optimal, episode)
+            found["lowest"] = episode.outcomes.min(where=episode.mask, initial=0.0)
+        if episode.lost is not None:
+            found |= {"lost": episode.lost, "diverged": episode.lost[-1]}
+        if trust in ("bounded", "supplied") and not env.spec.forecast:
+            found |= intervals.terms(env, judges["gap"], episode)
         if trust == "supplied":
             found |= contradictions.evidence(env, judges["gap"], episode)
         return found | {"total": episode.payoffs}

@@ -2,11 +2,13 @@
 
 import dataclasses
 
+import jax
 import jax.numpy as jnp
 
 from metaopt.bayes.optimum import Bounds, Optimum, Values, register
 from metaopt.bayes.simple_agents import Uniform, best_actions
 from metaopt.bayes.solving import as_table
+from metaopt.envs.finite.defaults import NEGLIGIBLE_WEIGHT
 from metaopt.envs.finite.mdp import FiniteMDP
 from metaopt.envs.finite.tabular import Tabular
 from metaopt.types import Array, Distribution, Key, Params, Percept, Policy
@@ -14,7 +16,7 @@ from metaopt.types import Array, Distribution, Key, Params, Percept, Policy
 
 @dataclasses.dataclass(frozen=True)
 class StatePlayer:
-    """Remembers the present state, one-hot. `params` holds V* and V* − Q*, for endless play."""
+    """Remembers the present state, one-hot. Its tables are those of endless play."""
 
     states: int
     belief_on_simplex = True
@@ -35,10 +37,13 @@ class StatePlayer:
     def q_values(self, params: Params, memory: Array) -> Array:
         return params["values"][memory.argmax()] - self.regrets(params, memory)
 
+    def later_loss(self, params: Params, memory: Array) -> Array:
+        return params["stakes"][memory.argmax()]
+
 
 def optimal_player(mdp: FiniteMDP) -> Policy:
-    tables = {"values": as_table(mdp.optimal_values), "regrets": as_table(mdp.regrets)}
-    return Policy(StatePlayer(mdp.states), tables)
+    tables = {"values": mdp.optimal_values, "regrets": mdp.regrets, "stakes": mdp.worst_losses}
+    return Policy(StatePlayer(mdp.states), jax.tree.map(as_table, tables))
 
 
 @register(Tabular)
@@ -49,6 +54,13 @@ class TabularOptimum(Optimum):
     @property
     def mdp(self) -> FiniteMDP:  # type: ignore[override]
         return self.env.mdp
+
+    @property
+    def cuts_off_losses(self) -> bool:  # type: ignore[override]
+        weight, losses = self.mdp.discount**self.env.horizon, self.mdp.worst_losses
+        # A distant state may have far more at stake than the start has.
+        largest = max(losses.max() / 100, self.mdp.start @ losses)
+        return bool(weight * largest > NEGLIGIBLE_WEIGHT * (self.mdp.start @ losses))
 
     def optimal_policy(self) -> Policy:
         return optimal_player(self.mdp)

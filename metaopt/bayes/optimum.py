@@ -16,13 +16,15 @@ agent's memory is its belief. Beside the `Agent` protocol, that agent has these 
     regrets(params, memory)    V − Q [action]. By default V is the largest Q. An approximate
                                solver subtracts from the V̂ whose one-step lookahead Q is.
     slack(params, memory)      Required if the trust is `bounded`: at least V* − V̂.
+    later_loss(params, memory) If Q looks past the horizon: at least what any agent can lose to V̂.
+    rounding(params, memory)   At least the error of each of the regrets.
     belief(params, memory)     The vector that the linear probe decodes. By default the memory.
     belief_on_simplex          An attribute: True if that vector holds probabilities.
     nearest_valid(memory)      Repairs a memory that the state comparison implants.
 
 Q may look to the episode's end, for which the memory needs a clock, or for ever. In the second
-case the gap counts the decisions made before the episode is truncated: it is what the agent
-would lose if the optimal agent took over there.
+case the gap counts the decisions made before the episode is truncated, and its interval adds
+`later_loss` there.
 """
 
 import contextlib
@@ -43,9 +45,10 @@ import numpy as np
 from metaopt.bayes.simple_agents import Unchanging, Uniform
 from metaopt.bayes.solving import TooLargeError
 from metaopt.checks import UsageError
+from metaopt.fingerprints import notice_changes
 from metaopt.rollout import lives_on_host
 from metaopt.subclasses import follows, overridden
-from metaopt.types import Agent, Array, Discrete, Environment, Memory, Policy
+from metaopt.types import Agent, Array, Discrete, Environment, Memory, Percept, Policy
 
 Trust = Literal["exact", "numerical", "bounded", "supplied"]
 Solution = Mapping[str, np.ndarray]
@@ -89,6 +92,8 @@ class Optimum:
             is only known to lie within `bounds()`; or `supplied` by the user.
         outlasts_horizon: Whether the compared agent of a decision task is the same for any
             horizon, so that analyses may play on beyond it.
+        cuts_off_losses: Whether an agent can lose more than a negligible amount after the horizon,
+            so that its gap is an interval even if the optimum is exact.
         reports_greedy_return: Whether evaluations also give the undiscounted return of the most
             likely action, as they do on control tasks.
         names: The reference agents that `metaopt solve` lists even where a task lacks them.
@@ -97,6 +102,7 @@ class Optimum:
 
     trust: Trust = "exact"
     outlasts_horizon = False
+    cuts_off_losses = False
     reports_greedy_return = False
     names: tuple[str, ...] = ()
     mdp: Any = None
@@ -163,7 +169,7 @@ class Optimum:
 
     @functools.cached_property
     def solution(self) -> Solution:
-        """The result of `solve`, unless `solutions` has put a stored one here."""
+        """The result of `solve`, unless the task carries a stored one."""
         return self.solve(None)
 
     @functools.cached_property
@@ -259,6 +265,7 @@ def optimum_of(env: Any) -> Optimum:
         >>> optimum.trust, list(optimum.references)
         ('exact', ['optimal', 'prior'])
     """
+    content = notice_changes(env)
     for cls in type(env).__mro__:
         if cls.__module__.startswith("metaopt.envs."):
             family = f"metaopt.bayes.{cls.__module__.split('.')[2]}"
@@ -272,7 +279,7 @@ def optimum_of(env: Any) -> Optimum:
                 f"{type(env).__name__} must be hashable, as a frozen dataclass of numbers and "
                 f"tuples is: {error}."
             ) from error
-        return _remembered(env)
+        return _remembered(env, content)
     return Optimum(env)
 
 
@@ -282,7 +289,7 @@ def _supplies_one(env: Environment) -> bool:
 
 
 @functools.lru_cache(maxsize=8, typed=True)
-def _remembered(env: Any) -> Optimum:
+def _remembered(env: Any, content: str) -> Optimum:
     if not _supplies_one(env):
         return _built_in(env)
     parameters = inspect.signature(env.optimal).parameters.values()
@@ -316,3 +323,13 @@ def regrets(optimal: Policy, memory: Memory) -> Array:
         return agent.regrets(optimal.params, memory)
     q_values = jnp.asarray(agent.q_values(optimal.params, memory))
     return q_values.max() - q_values
+
+
+def regrets_along(optimal: Policy, percepts: Percept) -> Array:
+    """V − Q [time, action]."""
+
+    def step(memory: Memory, percept: Percept) -> tuple[Memory, Array]:
+        memory = optimal.observe(jax.random.key(0), memory, percept)
+        return memory, regrets(optimal, memory)
+
+    return jax.lax.scan(step, optimal.initial_memory(), percepts)[1]

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import math
 from typing import NamedTuple
 
 import distrax
@@ -21,8 +20,10 @@ from metaopt.bounds.abstractions import Abstraction
 from metaopt.bounds.certificate import Certificate, certify
 from metaopt.bounds.dynamic_program import value_losses
 from metaopt.envs.finite import tables
+from metaopt.envs.finite.defaults import default_horizon
 from metaopt.envs.finite.mdp import FiniteMDP
 from metaopt.envs.finite.tabular import Position, Tabular
+from metaopt.fingerprints import notice_changes
 from metaopt.types import Agent, Array, Distribution, Key, Memory, Params, Percept, Policy, TimeStep
 
 MEMORIES = 16
@@ -30,8 +31,7 @@ EPISODES = 1024
 # Short episodes, so that the memories near a start are well represented among the clusters.
 _EXPLORATION_EPISODES, _EXPLORATION_STEPS = 512, 16
 _LLOYD_STEPS = 20
-# A simulation runs until the discount has shrunk to _TAIL, or for _LONGEST steps.
-_TAIL, _LONGEST = 1e-6, 5_000
+_LONGEST = 5_000
 
 
 class Quantised(NamedTuple):
@@ -49,12 +49,15 @@ class PolicyCertificate(NamedTuple):
         quantised_actor_gap: Δ of the agent's own decisions at the centroids. Exact.
         actor_gap: What the agent itself loses from its worst start state, by simulation. Its Δ,
             a supremum over all histories, is at least the quantity estimated.
+        actor_later_loss: The most that the agent can lose after the simulated steps, which
+            `actor_gap` leaves out. It is negligible up to a discount of 0.997.
     """
 
     memories: int
     certificate: Certificate
     quantised_actor_gap: float
     actor_gap: Mean
+    actor_later_loss: float
 
 
 def certify_policy(
@@ -68,6 +71,7 @@ def certify_policy(
         certificate=certify(mdp, abstraction),
         quantised_actor_gap=float(np.nanmax(value_losses(mdp, abstraction, decisions))),
         actor_gap=simulate_gap(mdp, policy, simulate_key, episodes),
+        actor_later_loss=float(mdp.discount ** _simulated_steps(mdp) * mdp.worst_losses.max()),
     )
 
 
@@ -81,6 +85,7 @@ def quantise(mdp: FiniteMDP, policy: Policy, key: Key, memories: int = MEMORIES)
     checks.count(1, tables.LIMITS["memories"], memories=memories)
     axes = ("memories", memories), ("states", mdp.states), ("actions", mdp.actions)
     tables.check_size("The quantised memory", *axes)
+    notice_changes(policy.agent)
     explore_key, cluster_key, step_key = jax.random.split(key, 3)
     points, states = jax.device_get(_explore(mdp, policy, explore_key))
     if not np.isfinite(points).all():
@@ -101,6 +106,7 @@ def simulate_gap(mdp: FiniteMDP, policy: Policy, key: Key, episodes: int = EPISO
     noisy means would be biased upwards.
     """
     checks.count(2, 1_000_000, episodes=episodes)
+    notice_changes(policy.agent)
     pick_key, measure_key = jax.random.split(key)
     candidates = np.flatnonzero(mdp.start).astype(np.int32)
     starts = np.resize(candidates, max(episodes, len(candidates)))
@@ -133,6 +139,10 @@ class _StartingIn(Tabular):
 
     def reset(self, key: Key) -> tuple[Position, TimeStep]:
         return Position(self.state, jnp.zeros((), jnp.int32)), TimeStep.make(self.state)
+
+
+def _simulated_steps(mdp: FiniteMDP) -> int:
+    return min(_LONGEST, default_horizon(mdp.discount))
 
 
 def _flat(memory: Memory) -> Array:
@@ -203,11 +213,10 @@ def _tabulate(
 @functools.partial(jax.jit, static_argnums=0)
 def _discounted_regrets(mdp: FiniteMDP, policy: Policy, key: Key, starts: Array) -> Array:
     """Σ_t γ^t (V* - Σ_a π(a) Q*(a)) along one episode from each start, [starts]."""
-    steps = min(_LONGEST, math.ceil(math.log(_TAIL) / math.log(mdp.discount)))
     optimal = optimal_player(mdp)
 
     def episode(key: Key, start: Array) -> Array:
-        env = _StartingIn(mdp, steps, state=start)
+        env = _StartingIn(mdp, _simulated_steps(mdp), state=start)
         return gaps_of(env, optimal, play(env, policy, key)).sum()
 
     keys = jax.random.split(key, len(starts))

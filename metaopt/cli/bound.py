@@ -126,5 +126,7 @@ def _run_folder(workdir: Path, memories: int, episodes: int) -> Output:
         "quantised: exact, of the trained actor run on the quantised memory.\n"
         f"actor:     estimated on {episodes:,} episodes, with its own memory, from its worst start."
     )
+    later = max(row["actor_gap_upper"] - row["actor_gap"] for row in data["checkpoints"])
+    legend += f"\n           After the simulated steps, it can lose at most {later:.3g} more."
     ending = _trivial(data["trivial_bound"]), f"The plot and its data are in {folder}."
     return Output(data, "\n".join([table(header, rows), "", legend, *ending]))

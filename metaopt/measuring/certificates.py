@@ -31,7 +31,8 @@ def certify_run(
             policy = Policy(trained.agent, trained.params)
             found = learned.certify_policy(mdp, policy, key, memories=memories, episodes=episodes)
             logging.getLogger(__name__).info("Certified seed %d at step %d.", seed, step)
-            rows.append({"seed": seed, "step": step} | _row(found))
+            swept = {"swept": values} if (values := run.experiment.swept(seed)) else {}
+            rows.append({"seed": seed, "step": step} | swept | _row(found))
     return {
         "format": FORMAT_VERSION,
         "experiment": run.experiment.name,
@@ -50,4 +51,5 @@ def _row(found: learned.PolicyCertificate) -> dict[str, Any]:
         "quantised_actor_gap": found.quantised_actor_gap,
         "actor_gap": found.actor_gap.mean,
         "actor_gap_stderr": found.actor_gap.stderr,
+        "actor_gap_upper": found.actor_gap.mean + found.actor_later_loss,
     }

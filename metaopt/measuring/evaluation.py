@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import json
+import logging
 import math
 import os
 from collections.abc import Mapping
@@ -13,7 +14,9 @@ import jax
 import numpy as np
 
 from metaopt import checks, rollout
-from metaopt.analysis.episodes import MAX_EPISODES, each_episode, indifferent
+from metaopt.analysis import divergence
+from metaopt.analysis.contradictions import ContradictionError
+from metaopt.analysis.episodes import MAX_EPISODES, each_episode, lost_steps
 from metaopt.analysis.measures import GREEDY_RETURN, Measure
 from metaopt.analysis.results import Result
 from metaopt.analysis.scoring import InvalidDecisionError, Scorer
@@ -28,10 +31,12 @@ from metaopt.envs.tasks import task_names
 from metaopt.keys import Purpose, key_for
 from metaopt.measuring.results import Entry, Evaluation, SeedEntry, task_title
 from metaopt.subclasses import shortcut
+from metaopt.training.migrations import FORMAT_VERSION
 from metaopt.training.runs import Run
 from metaopt.types import Array, Environment, Key, Policy
 
 _GREEDY_EPISODES = 20  # Where the greedy return only accompanies a gap.
+_LOG = logging.getLogger(__name__)
 
 Numbers = dict[str, Any]
 
@@ -87,13 +92,34 @@ def evaluate(
     policies = {s: p for s, p in policies_at(run, step).items() if _is_finite(p)}
     own = stored_optimum(run.env, run.path)
     optimum = own if env is run.env else stored_optimum(env, run.path)
+    played = run.experiment.task if task is None else _name_of(task)
+    changes = [f"{option}={value}" for option, value in (overrides or {}).items()]
+    blank = Evaluation(
+        experiment=run.experiment.name,
+        task=played,
+        changed_task=None if env is run.env else ", ".join([task_title(played), *changes]),
+        steps=step,
+        total_steps=run.total_steps,
+    )
+    trained_on = None if env is run.env else run.env
     if gymnasium and not rollout.lives_on_host(env):
         method: _Method = _InGymnasium(run, optimum, episodes)
     elif env.spec.forecast or optimum.policy or shortcut(env, "arm_means"):
-        method = _Sampled(run, optimum, episodes, None if env is run.env else run.env)
+        method = _Sampled(run, optimum, episodes, trained_on)
     else:
         method = _Method(run, optimum, episodes)
+    try:
+        return _filled(blank, run, method, policies, references)
+    except ContradictionError as error:  # The run is still worth its log loss or return.
+        _LOG.warning("There is no gap. %s", error)
+        method = _Sampled(run, Optimum(env), method.episodes, None)
+        found = _filled(blank, run, method, policies, references=False)
+        return dataclasses.replace(found, notes=[str(error), *found.notes])
 
+
+def _filled(
+    blank: Evaluation, run: Run, method: "_Method", policies: dict[int, Policy], references: bool
+) -> Evaluation:
     name, seeds = method.measure.name, []
     for seed in run.seeds:
         numbers = method.numbers(policies[seed]) if seed in policies else None
@@ -101,20 +127,11 @@ def evaluate(
         seeds.append(
             SeedEntry.from_json({"seed": seed} | run.experiment.swept(seed) | numbers, name)
         )
-    played = run.experiment.task if task is None else _name_of(task)
-    changes = [f"{option}={value}" for option, value in (overrides or {}).items()]
-    found = Evaluation(
-        experiment=run.experiment.name,
-        task=played,
-        changed_task=None if env is run.env else ", ".join([task_title(played), *changes]),
-        steps=step,
-        total_steps=run.total_steps,
-        episodes=method.episodes,
-        measure=method.measure,
-        seeds=seeds,
+    found = dataclasses.replace(
+        blank, episodes=method.episodes, measure=method.measure, seeds=seeds
     )
     wanted = references and bool(policies)
-    if wanted and env is run.env and (known := _stored_references(run, found)):
+    if wanted and not found.changed_task and (known := _stored_references(run, found)):
         return dataclasses.replace(method.completed(found, False), references=known)
     return method.completed(found, wanted)
 
@@ -122,6 +139,8 @@ def evaluate(
 def _stored_references(run: Run, found: Evaluation) -> dict[str, Entry]:
     """Those that `metaopt train` stored, if they played the same episodes of a built-in task."""
     if run.experiment.task not in task_names() or "path" in run.experiment.env:
+        return {}
+    if run.manifest["format"] < FORMAT_VERSION:  # Its intervals may leave something out.
         return {}
     with contextlib.suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
         stored = json.loads((run.path / "evaluation.json").read_text(encoding="utf-8"))
@@ -176,19 +195,27 @@ class _Method:
     def __init__(self, run: Run, optimum: Optimum, episodes: int | None) -> None:
         self._run, self._optimum, self._env, self._asked = run, optimum, optimum.env, episodes
         self.episodes = episodes or optimum.episodes
+        self._charge: divergence.Charge | None = None
 
     def numbers(self, policy: Policy) -> Numbers | None:
         """By their keys in the JSON. None if the policy's decisions are not valid."""
         return self._greedy(policy, self.episodes)
 
     def completed(self, evaluation: Evaluation, references: bool) -> Evaluation:
-        return evaluation
+        if self._charge is None:
+            return evaluation
+        return dataclasses.replace(
+            evaluation, notes=[divergence.note(self._env, self._charge, False)]
+        )
 
     def _greedy(self, policy: Policy, episodes: int) -> Numbers:
         key = key_for(self._run.experiment.seed, Purpose.EVALUATE)
         play = functools.partial(_greedy_returns, self._env, policy)
-        returns, diverged = each_episode(play, key, episodes, self._env.spec.horizon)
-        return _mean_return(returns) | {"diverged": int(diverged.sum())}
+        returns, lost, lowest = each_episode(play, key, episodes, self._env.spec.horizon)
+        if lost.any():
+            self._charge = self._charge or divergence.charge_for(self._env, None)
+            returns = returns + lost * np.minimum(lowest, self._charge.reward)
+        return _mean_return(returns) | {"diverged": int(np.count_nonzero(lost))}
 
 
 class _InGymnasium(_Method):
@@ -217,7 +244,7 @@ class _Sampled(_Method):
 
     def numbers(self, policy: Policy) -> Numbers | None:
         try:
-            return self._named(self._scorer.measure(policy)) | self._accompanying(policy)
+            return self._accompanied(self._named(self._scorer.measure(policy)), policy)
         except InvalidDecisionError:  # Finite parameters can still overflow.
             return None
 
@@ -232,16 +259,12 @@ class _Sampled(_Method):
         beside_greedy = self._optimum.reports_greedy_return
         return result.numbers("discounted_return" if beside_greedy else self._total.name)
 
-    def _accompanying(self, policy: Policy) -> Numbers:
+    def _accompanied(self, numbers: Numbers, policy: Policy) -> Numbers:
         if self._optimum.reports_greedy_return:
-            return self._greedy(policy, self._asked or _GREEDY_EPISODES)
-        return self._diverged_observations
-
-    @functools.cached_property
-    def _diverged_observations(self) -> Numbers:
-        if not self._env.spec.forecast or shortcut(self._env, "sample_observations"):
-            return {}
-        return {"diverged": self._greedy(indifferent(self._env), self.episodes)["diverged"]}
+            return numbers | self._greedy(policy, self._asked or _GREEDY_EPISODES)
+        if self._env.spec.forecast and not shortcut(self._env, "sample_observations"):
+            return numbers | {"diverged": numbers.get("diverged", 0)}
+        return numbers
 
 
 def _mean_return(returns: Any) -> Numbers:
@@ -249,11 +272,12 @@ def _mean_return(returns: Any) -> Numbers:
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _greedy_returns(env: Environment, policy: Policy, keys: Key) -> tuple[Array, Array]:
-    """Each episode's return, and whether it diverged."""
+def _greedy_returns(env: Environment, policy: Policy, keys: Key) -> tuple[Array, Array, Array]:
+    """Each episode's return, the steps that it lost by diverging, and its lowest reward."""
 
-    def play(key: Key) -> tuple[Array, Array]:
+    def play(key: Key) -> tuple[Array, Array, Array]:
         steps, running = rollout.run_episode(env, policy, key, greedy=True)
-        return steps.timestep.reward.sum(where=running), (steps.diverged & running).any()
+        rewards, lost = steps.timestep.reward, lost_steps(steps.diverged, running)
+        return rewards.sum(where=running), lost.sum(), rewards.min(where=running, initial=0.0)
 
     return jax.vmap(play)(keys)

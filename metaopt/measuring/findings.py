@@ -15,7 +15,7 @@ from metaopt.analysis.episodes import EPISODES, MAX_EPISODES
 from metaopt.analysis.measures import GREEDY_RETURN
 from metaopt.analysis.probe import linear_probe
 from metaopt.analysis.projection import memory_size
-from metaopt.bayes.optimum import optimum_of
+from metaopt.bayes.optimum import optimum_of, with_horizon
 from metaopt.bayes.solving import TooLargeError
 from metaopt.files import local_path
 from metaopt.keys import Purpose, key_for
@@ -30,9 +30,10 @@ from metaopt.measuring.results import (
     ProbeErrors,
 )
 from metaopt.training.runs import Run
-from metaopt.types import Key, Params, Policy
+from metaopt.types import Environment, Key, Params, Policy
 
 MAX_HORIZON = 1024
+_OPENING_STEPS = 256
 MAX_SEEDS = 100
 _MAX_CHECKPOINTS = 20
 _MAPPED_SEEDS = 3
@@ -98,21 +99,21 @@ def evaluated(run: Run, episodes: int | None) -> Findings:
 def with_probe(run: Run, found: Findings) -> Findings:
     """Add each seed's linear probe, if the task has a belief. All are shown the same episodes."""
     seeds = _analysed(found)
-    if not seeds or run.env.spec.horizon > MAX_HORIZON:
+    if not seeds or found.optimum is None or (env := _task(run)).spec.horizon > MAX_HORIZON:
         return found
-    if (optimal := optimum_of(run.env).policy) is None:
+    if (optimal := optimum_of(env).policy) is None:
         return found
     stages = {
         s: _policies(run, seeds, step) for s, step in zip(STAGES, (0, run.steps), strict=True)
     }
     if not (size := memory_size(stages["final"][0])):
         return _leaving_out(found, "There is no belief probe: the agent has no memory.")
-    horizon = run.env.spec.horizon
+    horizon = env.spec.horizon
     episodes = hidden_states.default_episodes(horizon, max(size, memory_size(optimal)))
     errors: dict[int, dict[str, Any]] = {}
     try:
         hidden_states.check_numbers(episodes, horizon, size)
-        shown = hidden_states.belief_episodes(run.env, episodes, seed=run.experiment.seed)
+        shown = hidden_states.at_decisions(env, episodes, run.experiment.seed)
         for index, seed in enumerate(seeds):
             states = {stage: shown.states_of(policies[index]) for stage, policies in stages.items()}
             if not all(np.isfinite(x[shown.mask]).all() for x in states.values()):
@@ -132,12 +133,17 @@ def with_comparisons(run: Run, found: Findings, episodes: int | None) -> Finding
     """Add each seed's dissimilarities from the optimal agent, or say why there are none."""
     if reason := _why_not(run, found):
         return _leaving_out(found, f"There is no comparison with an optimal agent: {reason}.")
-    reference, seeds = behaviour.reference_agent(run.env), _analysed(found)
+    env = _task(run)
+    reference, seeds = behaviour.reference_agent(env), _analysed(found)
     assert reference is not None
+    if env is not run.env:
+        found = _leaving_out(
+            found, f"The analyses cover an episode's first {_OPENING_STEPS} steps."
+        )
     if (finite := sum(not entry.nan for entry in found.seeds)) > len(seeds):
         found = _leaving_out(found, f"The analyses cover the first {MAX_SEEDS} of {finite} seeds.")
     _LOG.info("Comparing behaviour and states with the %s agent's.", reference.name)
-    env, key, episodes = run.env, _key(run), int(episodes or EPISODES)
+    key, episodes = _key(run), int(episodes or EPISODES)
     trained = _policies(run, seeds, run.steps)
     policies = _policies(run, seeds, 0) + trained
     terms = behaviour.shortfalls(env, reference.policy, policies, key, episodes)
@@ -179,8 +185,8 @@ def with_convergence(run: Run, found: Findings) -> Findings:
     chosen = np.unique(np.linspace(0, len(stored) - 1, _MAX_CHECKPOINTS).round().astype(int))
     steps = [stored[index] for index in chosen]
     _LOG.info("Following %d checkpoints.", len(steps))
-    longer, reference = convergence.extended(run.env)
-    if longer is run.env and run.env.spec.horizon > 1:
+    longer, reference = convergence.extended(env := _task(run))
+    if longer is env and env.spec.horizon > 1:
         found = _leaving_out(
             found,
             "Convergence is not shown past the trained horizon, where this optimal agent ends.",
@@ -194,18 +200,29 @@ def with_convergence(run: Run, found: Findings) -> Findings:
             yield from policies
 
     terms = behaviour.shortfalls(longer, reference, checkpoints(), key, episodes)
-    by_step = np.median(np.abs(terms).reshape(len(steps), len(seeds), -1), axis=1)
+    each = np.abs(terms).reshape(len(steps), len(seeds), -1)
 
-    optimal, plane = behaviour.reference_agent(run.env), None
+    optimal, plane = behaviour.reference_agent(env), None
     assert optimal is not None
     agents = [optimal.policy, *(policy for path in zip(*mapped, strict=True) for policy in path)]
-    distances = convergence.distances(run.env, agents, key, episodes)
+    distances = convergence.distances(env, agents, key, episodes)
     if np.isfinite(distances).all():
         points, kept = convergence.scale_to_plane(distances)
         plane = CheckpointMap(seeds[:_MAPPED_SEEDS], points[1:].reshape(-1, len(steps), 2), kept)
     else:
         found = _leaving_out(found, "There is no map of checkpoints: some outputs are not finite.")
-    return dataclasses.replace(found, convergence=Convergence(steps, by_step, plane))
+    if found.is_sweep:
+        by_seed = dict(zip(seeds, each.swapaxes(0, 1), strict=True))
+        return dataclasses.replace(found, convergence=Convergence(steps, None, plane, by_seed))
+    return dataclasses.replace(found, convergence=Convergence(steps, np.median(each, 1), plane))
+
+
+def _task(run: Run) -> Environment:
+    """The run's task, cut shorter if it is endless and its episodes are too long to analyse."""
+    spec = run.env.spec
+    if spec.horizon > MAX_HORIZON and spec.truncates and optimum_of(run.env).outlasts_horizon:
+        return with_horizon(run.env, _OPENING_STEPS) or run.env
+    return run.env
 
 
 def _why_not(run: Run, found: Findings) -> str | None:
@@ -215,7 +232,9 @@ def _why_not(run: Run, found: Findings) -> str | None:
         return "every seed turned NaN"
     if behaviour.reference_agent(run.env) is None:
         return "none is known for this task, or its tables would be too large"
-    if run.env.spec.horizon > MAX_HORIZON:
+    if found.optimum is None and optimum_of(run.env).trust == "supplied":
+        return "the supplied one does not look optimal"
+    if _task(run).spec.horizon > MAX_HORIZON:
         return f"it is limited to episodes of {MAX_HORIZON:,} steps"
     return None
 

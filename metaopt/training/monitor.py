@@ -1,15 +1,17 @@
 """The gap on held-out episodes, which the runner logs as training goes."""
 
-import functools
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from flax import struct
 
+from metaopt.analysis.divergence import Charge
 from metaopt.analysis.episodes import play
-from metaopt.analysis.gap import gap_function
+from metaopt.analysis.gap import charge_ahead, gaps_of
 from metaopt.analysis.measures import Measure
+from metaopt.bayes.optimum import optimum_of
 from metaopt.subclasses import shortcut
 from metaopt.types import Array, Environment, Key, Policy
 
@@ -18,13 +20,14 @@ class GapMeter(struct.PyTreeNode):
     """Measures any agent's mean gap on one fixed set of episodes. It is a pytree.
 
     Attributes:
-        terms: From a policy and an episode's key to that episode's gaps [time].
         metric: The name to log the result under. A discounted bandit with no optimal agent gets
             the `discounted_return` that its evaluation reports, in place of the `gap`.
     """
 
-    terms: Callable[[Policy, Key], Array]
+    optimal: Policy | None
+    charge: Charge
     key: Key
+    env: Environment = struct.field(pytree_node=False)
     episodes: int = struct.field(pytree_node=False)
     metric: str = struct.field(pytree_node=False, default="gap")
 
@@ -33,23 +36,35 @@ class GapMeter(struct.PyTreeNode):
         """None for no episodes, or where the learner's own metrics are all there is to log."""
         if not episodes:
             return None
-        if (gap := gap_function(env)) is not None:
-            return cls(gap, key, episodes)
+        if (optimum := optimum_of(env)).policy is not None:
+            return cls(optimum.policy, charge_ahead(optimum), key, env, episodes)
         if shortcut(env, "arm_means") and (total := Measure.total(env.spec)).discounted:
-            return cls(jax.tree_util.Partial(_payoffs(env)), key, episodes, total.metric)
+            return cls(None, Charge(), key, env, episodes, total.metric)
         return None
 
+    def means(self, policy: Policy) -> Array:
+        """The metric, and the share of the episodes that diverged."""
+
+        def episode(key: Key) -> tuple[Array, Array]:
+            played = play(self.env, policy, key)
+            diverged = jnp.zeros((), bool) if played.lost is None else played.lost[-1]
+            if self.optimal is None:
+                return played.payoffs, diverged
+            return gaps_of(self.env, self.optimal, played, self.charge.regret), diverged
+
+        terms, diverged = jax.vmap(episode)(jax.random.split(self.key, self.episodes))
+        return jnp.stack([terms.sum(1).mean(), diverged.mean()])
+
+    def named(self, means: Sequence[float]) -> dict[str, float]:
+        """What to log of `means`."""
+        diverged = round(means[1] * self.episodes)
+        return {self.metric: means[0]} | ({"monitor_diverged": diverged} if diverged else {})
+
     def mean_gap(self, policy: Policy) -> Array:
-        keys = jax.random.split(self.key, self.episodes)
-        return jax.vmap(self.terms, (None, 0))(policy, keys).sum(1).mean()
+        return self.means(policy)[0]
 
     def measure(self, policy: Policy) -> float:
         return float(_mean_gap(self, policy))
 
 
 _mean_gap = jax.jit(GapMeter.mean_gap)
-
-
-@functools.cache
-def _payoffs(env: Environment) -> Callable[[Policy, Key], Array]:
-    return lambda policy, key: play(env, policy, key).payoffs

@@ -21,6 +21,8 @@ _EVALUATION_WORK, _MIN_EPISODES = 400_000_000, 200
 
 
 class _SourceOptimum(Optimum):
+    names = ("optimal", "counting", "window", "prior")
+
     def predictor(self) -> Predictor:
         raise NotImplementedError
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from metaopt import checks
 from metaopt.envs.finite import tables
+from metaopt.envs.finite.defaults import default_axes
 from metaopt.envs.finite.planning import evaluate, regrets, solve
 
 
@@ -27,7 +28,8 @@ class FiniteMDP:
             distinct states are 1 apart.
         kernel: The Gram matrix for MMD, [states, states]. The identity by default.
         axes: "ASS" reads `transitions`, and rewards that depend on s′, in pymdptoolbox's order,
-            [actions, states, states]. They are kept in the usual order, "SAS".
+            [actions, states, states]. They are kept in the usual order, "SAS". It is required
+            if there are as many states as actions, since the shape then fits both.
 
     Example:
         >>> FiniteMDP(transitions=[[[1.0]]], rewards=[[1.0]], discount=0.5).optimal_values
@@ -40,15 +42,20 @@ class FiniteMDP:
     start: Any = None
     state_metric: Any = None
     kernel: Any = None
-    axes: dataclasses.InitVar[str] = "SAS"
+    axes: dataclasses.InitVar[str | None] = None
 
-    def __post_init__(self, axes: str) -> None:
-        checks.choice("axes", axes, ("SAS", "ASS"))
+    def __post_init__(self, axes: str | None) -> None:
         checks.number("discount", self.discount, lambda x: 0 < x < 1, "above 0 and below 1")
         keep = functools.partial(object.__setattr__, self)
         keep("discount", float(self.discount))
         meanings = {"S": ("states", None), "A": ("actions", None)}
         given = tables.as_array("transitions", self.transitions)
+        rewards = tables.as_array("rewards", self.rewards)
+        if axes is None and default_axes() is None:
+            _refuse_either_order(given, rewards)
+        axes = "SAS" if axes is None else axes
+        checks.choice("axes", axes, ("SAS", "ASS"))
+        keep("axes", "SAS")  # For `dataclasses.replace`.
         if axes == "SAS" and given.ndim == 3 and given.shape[0] != given.shape[1] == given.shape[2]:
             raise checks.UsageError(
                 "transitions must have the shape [states, actions, states], got "
@@ -59,7 +66,6 @@ class FiniteMDP:
         keep("transitions", given if axes == "SAS" else given.swapaxes(0, 1))
 
         states, actions = ("states", self.states), ("actions", self.actions)
-        rewards = tables.as_array("rewards", self.rewards)
         if rewards.ndim == 1:
             rewards = np.tile(tables.reals("rewards", rewards, (states,))[:, None], self.actions)
         elif rewards.ndim == 3:
@@ -98,9 +104,17 @@ class FiniteMDP:
     @functools.cached_property
     def regrets(self) -> np.ndarray:
         """V*(s) - Q*(s, a), [states, actions]: exactly zero for every optimal action."""
-        table = regrets(self.transitions, self.rewards, self.discount, self.optimal_q)
+        # A shift changes no regret, but would drown the small ones in the values' rounding.
+        best = self.rewards.max(-1)
+        problem = self.transitions, self.rewards - np.clip(0, best.min(), best.max()), self.discount
+        table = regrets(*problem, solve(*problem))
         table.setflags(write=False)
         return table
+
+    @functools.cached_property
+    def worst_losses(self) -> np.ndarray:
+        """The most that any agent can lose to V*, [states]."""
+        return solve(self.transitions, self.regrets, self.discount).max(-1)
 
     def policy_values(self, policy: Any) -> np.ndarray:
         """The values [states] of a memoryless policy, given as probabilities [states, actions]."""
@@ -113,6 +127,9 @@ class FiniteMDP:
         fields = (np.asarray(getattr(self, field.name)) for field in dataclasses.fields(self))
         return hashlib.sha256(b"".join(field.tobytes() for field in fields)).hexdigest()
 
+    def __fingerprint__(self) -> str:
+        return self._digest
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, FiniteMDP) and self._digest == other._digest
 
@@ -121,3 +138,15 @@ class FiniteMDP:
 
     def __repr__(self) -> str:
         return f"FiniteMDP({self.states} states, {self.actions} actions, {self._digest[:12]})"
+
+
+def _refuse_either_order(transitions: np.ndarray, rewards: np.ndarray) -> None:
+    if transitions.ndim != 3 or len(set(transitions.shape)) > 1:
+        return
+    cubes = [table for table in (transitions, rewards) if table.ndim == 3]
+    if not all(np.array_equal(table, table.swapaxes(0, 1), equal_nan=True) for table in cubes):
+        raise checks.UsageError(
+            "There are as many actions as states, so the shape of transitions does not reveal its "
+            'order. Set `axes` to "SAS" for [state, action, next state], or to "ASS" for '
+            "pymdptoolbox's [action, state, next state]."
+        )

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import json
-import logging
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator
@@ -30,7 +29,6 @@ _ABSTRACTION_KEYS = (
 )
 _NUMBER_KEYS = ("version", "discount", "window")
 _REMARK_KEYS = ("name", "description", "comment")
-_LOG = logging.getLogger(__name__)
 
 
 @contextlib.contextmanager
@@ -42,20 +40,14 @@ def naming(path: str | Path) -> Iterator[None]:
         raise UsageError(f"{path}: {error}") from error
 
 
-def read(path: str | Path) -> tuple[FiniteMDP, dict[str, Any]]:
+def read(path: str | Path, default_axes: str | None = None) -> tuple[FiniteMDP, dict[str, Any]]:
     """The MDP in a file, and the file's entries about an abstraction, still unchecked."""
     path = Path(path).expanduser()
     if not path.is_file():
         raise UsageError(f"There is no MDP file at {path}.")
     with naming(path):
         entries = read_entries(path, (*_MDP_KEYS, *_ABSTRACTION_KEYS), _REQUIRED_KEYS)
-        mdp = FiniteMDP(**_given(entries, _MDP_KEYS))
-    if "axes" not in entries and mdp.states == mdp.actions > 1:
-        _LOG.warning(
-            "%s has as many actions as states, and is read as [state, action, next state]. Set its "
-            '`axes` to "SAS" to confirm that, or to "ASS" for the order of pymdptoolbox.',
-            path,
-        )
+        mdp = FiniteMDP(**{"axes": default_axes} | _given(entries, _MDP_KEYS))
     return mdp, _given(entries, _ABSTRACTION_KEYS)
 
 

@@ -17,6 +17,8 @@ MAX_ENTRIES = 10_000_000
 MAX_MAGNITUDE = 1e30
 # Wide enough for float32, and for numbers that were printed with six digits.
 TOLERANCE = 1e-5
+# A row of probabilities that were rounded to three decimals may miss 1 by this much.
+ROUNDING = 5e-3
 
 Axes = tuple[tuple[str, int | None], ...]  # What each axis counts, and its length if known.
 
@@ -66,7 +68,7 @@ def distributions(name: str, value: Any, axes: Axes) -> np.ndarray:
     _refuse(name, array, array < 0, "a probability cannot be negative")
     sums = array.sum(-1)
     errors = np.abs(sums - 1)
-    _refuse(name, sums, errors > TOLERANCE, "probabilities must sum to 1", verb="sums to")
+    _refuse(name, sums, errors > ROUNDING, "probabilities must sum to 1", verb="sums to")
     # Rows that are right to the last digits stay as they are, so a second check changes nothing.
     return _frozen(array / np.where(errors > 1e-14, sums, 1)[..., None])
 

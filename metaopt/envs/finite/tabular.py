@@ -10,10 +10,9 @@ import numpy as np
 
 from metaopt import checks
 from metaopt.envs.finite import mdp_files
+from metaopt.envs.finite.defaults import default_horizon
 from metaopt.envs.finite.mdp import FiniteMDP
 from metaopt.types import Array, Discrete, Key, Spec, TimeStep
-
-HORIZON = 100
 
 
 class Position(NamedTuple):
@@ -23,12 +22,17 @@ class Position(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Tabular:
-    """Shows the state of an MDP. The MDP never ends; episodes are truncated at `horizon`."""
+    """Shows the state of an MDP. The MDP never ends, but episodes are truncated at `horizon`.
+
+    By default that is where the discount has fallen to 10⁻⁶, or after 15,000 steps.
+    """
 
     mdp: FiniteMDP
-    horizon: int = HORIZON
+    horizon: int = None  # type: ignore[assignment]
 
     def __post_init__(self) -> None:
+        if self.horizon is None:
+            object.__setattr__(self, "horizon", default_horizon(self.mdp.discount))
         checks.count(horizon=self.horizon)
 
     @property
@@ -74,14 +78,16 @@ def toy_mdp(penalty: float = 100.0, discount: float = 0.95) -> FiniteMDP:
     )
 
 
-def toy(*, penalty: float = 100.0, discount: float = 0.95, horizon: int = HORIZON) -> Tabular:
-    return Tabular(toy_mdp(penalty, discount), horizon)
+def toy(*, penalty: float = 100.0, discount: float = 0.95, horizon: int | None = None) -> Tabular:
+    return Tabular(toy_mdp(penalty, discount), horizon)  # type: ignore[arg-type]
 
 
-def finite_mdp(*, path: str | Path | None = None, horizon: int = HORIZON) -> Tabular:
-    """The MDP in a JSON or NPZ file."""
+def finite_mdp(
+    *, path: str | Path | None = None, horizon: int | None = None, default_axes: str | None = None
+) -> Tabular:
+    """The MDP in a JSON or NPZ file. `default_axes` stands in for a file's missing `axes`."""
     if not isinstance(path, str | Path):
         raise checks.UsageError(
             f"finite_mdp needs the option `path`, the name of a JSON or NPZ file; got {path!r}."
         )
-    return Tabular(mdp_files.read(path)[0], horizon)
+    return Tabular(mdp_files.read(path, default_axes)[0], horizon)  # type: ignore[arg-type]

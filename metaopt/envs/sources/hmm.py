@@ -97,6 +97,9 @@ class HiddenMarkov(Source):
         arrays = self.start, self.symbol_chances, self.move_chances
         return self.horizon, *((a.shape, hashlib.sha256(a.tobytes()).digest()) for a in arrays)
 
+    def __fingerprint__(self) -> tuple:
+        return self._identity
+
     def __hash__(self) -> int:
         return hash(self._identity)
 
@@ -141,7 +144,7 @@ def _checked_joint(value: Any) -> np.ndarray:
         raise UsageError(f"transitions{place} is negative; a probability cannot be.")
     sums = joint.sum((0, 2))
     worst = np.abs(sums - 1).argmax()
-    if abs(sums[worst] - 1) > tables.TOLERANCE:
+    if abs(sums[worst] - 1) > tables.ROUNDING:
         raise UsageError(
             f"transitions[:, {worst}, :] sums to {sums[worst]:.10g}. In the shape [symbols, states,"
             " states], each state's probabilities must sum to 1 over symbols and next states."
