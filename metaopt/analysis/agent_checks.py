@@ -19,7 +19,7 @@ def check_fit(policy: Policy, spec: Spec, who: str = "the agent") -> None:
     _check_interface(policy.agent, spec, who)
     if isinstance(getattr(policy.agent, "spec", None), Spec) and policy.agent.spec == spec:  # type: ignore[attr-defined]
         return
-    jax.eval_shape(lambda: _check_decision(policy, spec, who))
+    jax.eval_shape(lambda traced: _check_decision(traced, spec, who), policy)
 
 
 def _check_interface(agent: Any, spec: Spec, who: str) -> None:

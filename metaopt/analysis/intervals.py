@@ -15,7 +15,7 @@ from metaopt.analysis import contradictions
 from metaopt.analysis.episodes import Episode, discounts
 from metaopt.analysis.gap import at_cut_off
 from metaopt.bayes.optimum import Optimum
-from metaopt.envs.finite.defaults import NEGLIGIBLE_WEIGHT
+from metaopt.envs.finite.tabular import NEGLIGIBLE_WEIGHT
 from metaopt.types import Array, Environment, Memory, Policy
 
 # A few units in the last place of float32, for a product and for a difference of two values.

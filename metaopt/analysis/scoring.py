@@ -29,7 +29,7 @@ from metaopt.bayes.policies import training_optimum
 from metaopt.checks import UsageError
 from metaopt.envs.host_calls import original_errors
 from metaopt.envs.registry import make_env
-from metaopt.fingerprints import fingerprint, notice_changes
+from metaopt.fingerprints import fingerprint
 from metaopt.keys import Purpose, key_for
 from metaopt.subclasses import follows
 from metaopt.types import Agent, Array, Environment, Params, Policy
@@ -97,7 +97,6 @@ def score(
     checks.count(0, 2**32 - 1, seed=seed)
     checks.count(0, worst=worst)
     checks.flag(references=references, batched=batched)
-    notice_changes(task)
     agent = _as_player(agent, params, task, batched)
     optimum = optimum_of(task) if optimal is None else Supplied(task, optimal)
     episodes = _default_episodes(optimum, agent) if episodes is None else episodes

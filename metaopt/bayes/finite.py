@@ -8,9 +8,8 @@ import jax.numpy as jnp
 from metaopt.bayes.optimum import Bounds, Optimum, Values, register
 from metaopt.bayes.simple_agents import Uniform, best_actions
 from metaopt.bayes.solving import as_table
-from metaopt.envs.finite.defaults import NEGLIGIBLE_WEIGHT
 from metaopt.envs.finite.mdp import FiniteMDP
-from metaopt.envs.finite.tabular import Tabular
+from metaopt.envs.finite.tabular import NEGLIGIBLE_WEIGHT, Tabular
 from metaopt.types import Array, Distribution, Key, Params, Percept, Policy
 
 

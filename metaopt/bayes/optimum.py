@@ -219,7 +219,7 @@ def _check_q_values(policy: Policy, env: Environment) -> None:
             f"which {type(agent).__name__} lacks."
         )
     found = jax.eval_shape(
-        lambda: jnp.asarray(agent.q_values(policy.params, agent.initial_memory()))
+        lambda params: jnp.asarray(agent.q_values(params, agent.initial_memory())), policy.params
     )
     if found.shape != (env.spec.action.size,):
         raise UsageError(

@@ -20,9 +20,8 @@ from metaopt.bounds.abstractions import Abstraction
 from metaopt.bounds.certificate import Certificate, certify
 from metaopt.bounds.dynamic_program import value_losses
 from metaopt.envs.finite import tables
-from metaopt.envs.finite.defaults import default_horizon
 from metaopt.envs.finite.mdp import FiniteMDP
-from metaopt.envs.finite.tabular import Position, Tabular
+from metaopt.envs.finite.tabular import Position, Tabular, default_horizon
 from metaopt.fingerprints import notice_changes
 from metaopt.types import Agent, Array, Distribution, Key, Memory, Params, Percept, Policy, TimeStep
 

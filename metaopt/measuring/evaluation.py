@@ -92,12 +92,12 @@ def evaluate(
     policies = {s: p for s, p in policies_at(run, step).items() if _is_finite(p)}
     own = stored_optimum(run.env, run.path)
     optimum = own if env is run.env else stored_optimum(env, run.path)
-    played = run.experiment.task if task is None else _name_of(task)
+    played = task_title(run.experiment.task if task is None else _name_of(task))
     changes = [f"{option}={value}" for option, value in (overrides or {}).items()]
     blank = Evaluation(
         experiment=run.experiment.name,
         task=played,
-        changed_task=None if env is run.env else ", ".join([task_title(played), *changes]),
+        changed_task=None if env is run.env else ", ".join([played, *changes]),
         steps=step,
         total_steps=run.total_steps,
     )

@@ -28,6 +28,7 @@ from metaopt.measuring.results import (
     Findings,
     Pictures,
     ProbeErrors,
+    task_title,
 )
 from metaopt.training.runs import Run
 from metaopt.types import Environment, Key, Params, Policy
@@ -84,7 +85,9 @@ def evaluated(run: Run, episodes: int | None) -> Findings:
     """The scores alone. There are no seeds before the first snapshot."""
     if not run.snapshot_steps:
         config, total = run.experiment, run.total_steps
-        return Findings(experiment=config.name, task=config.task, steps=0, total_steps=total)
+        return Findings(
+            experiment=config.name, task=task_title(config.task), steps=0, total_steps=total
+        )
     _LOG.info("Evaluating %s.", run.path)
     found = evaluate(run, episodes=episodes)
     if found.measure == GREEDY_RETURN and found.episodes:

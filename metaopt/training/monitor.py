@@ -60,11 +60,8 @@ class GapMeter(struct.PyTreeNode):
         diverged = round(means[1] * self.episodes)
         return {self.metric: means[0]} | ({"monitor_diverged": diverged} if diverged else {})
 
-    def mean_gap(self, policy: Policy) -> Array:
-        return self.means(policy)[0]
-
     def measure(self, policy: Policy) -> float:
-        return float(_mean_gap(self, policy))
+        return float(_means(self, policy)[0])
 
 
-_mean_gap = jax.jit(GapMeter.mean_gap)
+_means = jax.jit(GapMeter.means)

@@ -136,7 +136,7 @@ class Stretch:
         if self.meter:
             unsharded = dataclasses.replace(self.config, shards=1)
             local = Fleet(unsharded, self.fleet.env, jax.local_devices())
-            self.measure_gaps = local.for_each_policy(GapMeter.mean_gap)
+            self.measure_gaps = local.for_each_policy(GapMeter.means)
         elif self.config.log.monitor_episodes and "log.monitor_episodes" in self.config.chosen:
             _LOG.warning("log.monitor_episodes has no effect: this task has no optimal agent.")
 
@@ -204,7 +204,7 @@ class Stretch:
                 _LOG.warning("Seed %s turned NaN by step %s.", row["seed"], f"{self.step:,}")
                 rows.append(row | {"nan": 1})
                 continue
-            measured = {} if not self.meter else {self.meter.metric: gaps[index]}
+            measured = {} if not self.meter else self.meter.named(gaps[index])
             rows.append(row | measured | self.sums.values(index))
         return rows
 

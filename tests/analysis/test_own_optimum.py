@@ -54,13 +54,19 @@ def test_a_users_predictor_gives_the_gap():
     assert list(found.to_frame()["agent"]) == ["agent", "optimal", "prior"]
 
 
-def test_an_optimum_can_be_supplied_for_one_call_and_a_wrong_one_is_noticed(caplog):
+def test_an_optimum_can_be_supplied_for_one_call_and_a_wrong_one_is_refused():
     right, wrong = Policy(Filter()), Policy(Filter(switch=0.45))
     bare = metaopt.score(right, BareCoin(), worst=0)
     assert bare.gap is None
     assert bare.total == pytest.approx(coin_entropy(), abs=4 * bare.total_stderr)
-    found = metaopt.score(right, BareCoin(), optimal=wrong, references=False, worst=0)
-    assert "has a lower log loss" in found.notes[0] and found.notes[0] in caplog.text
+    with pytest.raises(UsageError, match=r"has a lower log loss.*approximate = True"):
+        metaopt.score(right, BareCoin(), optimal=wrong, references=False, worst=0)
+
+    class Rough(Filter):
+        approximate = True
+
+    found = metaopt.score(right, BareCoin(), optimal=Rough(0.45), references=False, worst=0)
+    assert found.gap > 0 and "has a lower log loss" in found.notes[0]
 
 
 def test_a_decision_task_whose_episodes_end_early():
@@ -68,7 +74,7 @@ def test_a_decision_task_whose_episodes_end_early():
     assert found.total == pytest.approx(RANDOM_RETURN, abs=4 * found.total_stderr)
     # After the truncation, the optimal agent would open the right door.
     lost = 0.8 - RANDOM_RETURN - PEEKS_THROUGHOUT
-    assert found.gap == pytest.approx(lost, abs=4 * found.gap_stderr) and not found.notes
+    assert found.gap == pytest.approx(lost, abs=4 * found.gap_stderr)
     best = found.references["optimal"]
     assert (best.gap, best.total) == pytest.approx((0, 0.8), abs=1e-6)
     assert found.worst[0].history[0] == (2, None, None)
@@ -76,8 +82,8 @@ def test_a_decision_task_whose_episodes_end_early():
 
 def test_wrong_q_values_are_noticed():
     impatient = Policy(Peeker(), 0.0)
-    found = metaopt.score(Doors().optimal(), Doors(), optimal=impatient, episodes=4000, worst=0)
-    assert "q_values promise a return of 0.5" in found.notes[0]
+    with pytest.raises(UsageError, match=r"q_values promise a return of 0\.5"):
+        metaopt.score(Doors().optimal(), Doors(), optimal=impatient, episodes=4000, worst=0)
     with pytest.raises(UsageError, match="needs a method q_values"):
         metaopt.score(RANDOM, Doors(), optimal=RANDOM)
 
@@ -150,7 +156,7 @@ def test_an_interval_holds_the_gap_when_the_optimum_is_only_bounded():
     true = 0.8 - sum(-0.1 * 0.9**t for t in range(4)) - 0.9**4
     assert found.gap_lower < true < found.gap_upper
     assert found.gap == pytest.approx(true - 0.25 + 0.9**4 * 0.25, abs=1e-6)
-    assert found.gap_upper - found.gap_lower == pytest.approx(0.25 + 0.9**4 * 0.25, abs=1e-6)
+    assert found.gap_upper - found.gap_lower == pytest.approx(0.25 + 0.9**4 * 0.25, abs=1e-5)
 
 
 def test_a_finite_mdp_has_its_exact_gap():

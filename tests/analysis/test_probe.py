@@ -1,10 +1,12 @@
 import numpy as np
 import pytest
 
+import metaopt
 from metaopt import UsageError
 from metaopt.analysis.probe import belief_episodes, linear_probe
 from metaopt.analysis.state_maps import StateMap
 from metaopt.analysis.structure import compare_hidden_states
+from metaopt.bayes.optimum import optimum_of
 from tests.own_tasks import Doors
 
 RNG = np.random.default_rng(0)
@@ -41,7 +43,7 @@ def test_steps_after_the_end_are_ignored():
 def test_a_models_own_counts_decode_the_coins_belief():
     shown = belief_episodes("bernoulli_uniform", 100)
     heads = shown.observations.cumsum(1)
-    time = np.broadcast_to(np.arange(20), heads.shape)
+    time = np.broadcast_to(np.arange(1, 21), heads.shape)
     np.testing.assert_array_equal(shown.beliefs, np.stack([1 + heads, 1 + time - heads], -1))
     counts, clock = np.stack([heads, time], -1), time[..., None]
     assert linear_probe(counts, shown.beliefs).error < 1e-8
@@ -53,9 +55,22 @@ def test_a_models_own_counts_decode_the_coins_belief():
     assert compare_hidden_states(clock, shown.beliefs, state_map=brief).to_reference.state > 0.3
 
 
+def test_every_input_is_data_and_the_belief_follows_it():
+    env = metaopt.make_env("bernoulli_uniform", alpha=1e4, beta=1e-4, horizon=3)
+    shown = belief_episodes(env, 10)
+    assert shown.observations.shape == (10, 3) and shown.observations.all()
+    np.testing.assert_array_equal(shown.states_of(optimum_of(env).policy), shown.beliefs)
+
+    shown = belief_episodes(metaopt.make_env("bandit_bernoulli_uniform", horizon=3), 10)
+    pulls = np.eye(2)[shown.actions]
+    counts = np.stack([pulls * x[..., None] for x in (shown.rewards, 1 - shown.rewards)], -1)
+    np.testing.assert_array_equal(shown.beliefs, 1 + counts.cumsum(1).reshape(10, 3, 4))
+
+
 def test_decision_histories_explore_and_end():
     shown = belief_episodes(Doors(), 1000)
     # It opens a door at once only by a random action: one time in five, two actions of three.
     assert 1 - shown.mask[:, 1].mean() == pytest.approx(0.2 * 2 / 3, abs=0.04)
+    assert (shown.actions[:, 0] == -1).all() and (shown.actions[:, 1:] >= 0).all()
     states = shown.states_of(Doors().optimal())
     np.testing.assert_array_equal(states[shown.mask], shown.beliefs[shown.mask])

@@ -1,5 +1,6 @@
 """The file format, for both the MDP and its abstraction."""
 
+import dataclasses
 import json
 import re
 
@@ -8,6 +9,7 @@ import pytest
 
 from metaopt.bounds import certify, load_problem
 from metaopt.checks import UsageError
+from metaopt.envs import rules
 from metaopt.envs.finite import mdp_files
 
 ROWS = [[[1, 0, 0], [0, 0.5, 0.5]], [[0, 1, 0], [0, 0, 1]], [[0.25, 0.75, 0], [0, 0, 1]]]
@@ -158,16 +160,19 @@ def test_size_is_checked_before_parsing_or_unpacking(tmp_path, load, monkeypatch
         load_problem(tmp_path / "mdp.npz")
 
 
-def test_pymdptoolboxs_order_is_named_where_it_may_be_meant(load, caplog):
+def test_pymdptoolboxs_order_is_named_where_it_may_be_meant(load):
     swapped = PLAIN | {"transitions": np.swapaxes(ROWS, 0, 1).tolist()}
     with pytest.raises(UsageError, match="pymdptoolbox"):
         load(swapped)
     assert load(swapped | {"axes": "ASS"}).mdp == load(PLAIN).mdp
     square = {"transitions": [[[1, 0], [0, 1]]] * 2, "rewards": [0, 1], "discount": 0.5}
-    load(square | {"axes": "SAS"})
-    assert not caplog.text
-    load(square)
-    assert "pymdptoolbox" in caplog.text
+    with pytest.raises(UsageError, match=r"as many actions as states.*Set `axes`"):
+        load(square)
+    by_state, by_action = (load(square | {"axes": axes}).mdp for axes in ("SAS", "ASS"))
+    assert (*by_state.optimal_values, *by_action.optimal_values) == pytest.approx((1, 2, 0, 2))
+    assert dataclasses.replace(by_action, discount=0.9).optimal_values == pytest.approx([0, 10])
+    with rules.of_format(2):
+        assert load(square).mdp == by_state
 
 
 def test_a_forbidden_state_does_not_hide_the_true_gap(load):

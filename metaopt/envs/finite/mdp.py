@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from metaopt import checks
+from metaopt.envs import rules
 from metaopt.envs.finite import tables
-from metaopt.envs.finite.defaults import default_axes
 from metaopt.envs.finite.planning import evaluate, regrets, solve
 
 
@@ -51,7 +51,7 @@ class FiniteMDP:
         meanings = {"S": ("states", None), "A": ("actions", None)}
         given = tables.as_array("transitions", self.transitions)
         rewards = tables.as_array("rewards", self.rewards)
-        if axes is None and default_axes() is None:
+        if axes is None and rules.are_current():
             _refuse_either_order(given, rewards)
         axes = "SAS" if axes is None else axes
         checks.choice("axes", axes, ("SAS", "ASS"))

@@ -40,14 +40,14 @@ def naming(path: str | Path) -> Iterator[None]:
         raise UsageError(f"{path}: {error}") from error
 
 
-def read(path: str | Path, default_axes: str | None = None) -> tuple[FiniteMDP, dict[str, Any]]:
+def read(path: str | Path) -> tuple[FiniteMDP, dict[str, Any]]:
     """The MDP in a file, and the file's entries about an abstraction, still unchecked."""
     path = Path(path).expanduser()
     if not path.is_file():
         raise UsageError(f"There is no MDP file at {path}.")
     with naming(path):
         entries = read_entries(path, (*_MDP_KEYS, *_ABSTRACTION_KEYS), _REQUIRED_KEYS)
-        mdp = FiniteMDP(**{"axes": default_axes} | _given(entries, _MDP_KEYS))
+        mdp = FiniteMDP(**_given(entries, _MDP_KEYS))
     return mdp, _given(entries, _ABSTRACTION_KEYS)
 
 

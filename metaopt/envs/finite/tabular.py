@@ -1,6 +1,7 @@
 """Finite MDPs as environments: the toy MDP of Patil et al., and any MDP in a file."""
 
 import dataclasses
+import math
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,10 +10,22 @@ import jax.numpy as jnp
 import numpy as np
 
 from metaopt import checks
+from metaopt.envs import rules
 from metaopt.envs.finite import mdp_files
-from metaopt.envs.finite.defaults import default_horizon
 from metaopt.envs.finite.mdp import FiniteMDP
 from metaopt.types import Array, Discrete, Key, Spec, TimeStep
+
+# The discount at which the rest of an endless episode counts for no more than rounding does.
+NEGLIGIBLE_WEIGHT = 1e-6
+LONGEST_HORIZON = 15_000
+_HORIZON_BEFORE_FORMAT_3 = 100
+
+
+def default_horizon(discount: float) -> int:
+    """The steps until the discount has fallen to a negligible weight, or else the longest."""
+    if discount**LONGEST_HORIZON > NEGLIGIBLE_WEIGHT:
+        return LONGEST_HORIZON
+    return math.ceil(math.log(NEGLIGIBLE_WEIGHT, discount)) if discount else 1
 
 
 class Position(NamedTuple):
@@ -32,7 +45,9 @@ class Tabular:
 
     def __post_init__(self) -> None:
         if self.horizon is None:
-            object.__setattr__(self, "horizon", default_horizon(self.mdp.discount))
+            steps = default_horizon(self.mdp.discount)
+            steps = steps if rules.are_current() else _HORIZON_BEFORE_FORMAT_3
+            object.__setattr__(self, "horizon", steps)
         checks.count(horizon=self.horizon)
 
     @property
@@ -82,12 +97,10 @@ def toy(*, penalty: float = 100.0, discount: float = 0.95, horizon: int | None =
     return Tabular(toy_mdp(penalty, discount), horizon)  # type: ignore[arg-type]
 
 
-def finite_mdp(
-    *, path: str | Path | None = None, horizon: int | None = None, default_axes: str | None = None
-) -> Tabular:
-    """The MDP in a JSON or NPZ file. `default_axes` stands in for a file's missing `axes`."""
+def finite_mdp(*, path: str | Path | None = None, horizon: int | None = None) -> Tabular:
+    """The MDP in a JSON or NPZ file."""
     if not isinstance(path, str | Path):
         raise checks.UsageError(
             f"finite_mdp needs the option `path`, the name of a JSON or NPZ file; got {path!r}."
         )
-    return Tabular(mdp_files.read(path, default_axes)[0], horizon)  # type: ignore[arg-type]
+    return Tabular(mdp_files.read(path)[0], horizon)  # type: ignore[arg-type]

@@ -119,7 +119,7 @@ def test_pymdptoolboxs_order_and_rewards_that_depend_on_the_next_state(actions):
     for mdp in (
         FiniteMDP(transitions=transitions, rewards=rewards, discount=0.9, axes="ASS"),
         FiniteMDP(transitions=transitions, rewards=expected, discount=0.9, axes="ASS"),
-        FiniteMDP(**usual, discount=0.9),
+        FiniteMDP(**usual, discount=0.9, axes="SAS"),
     ):
         np.testing.assert_allclose(mdp.transitions, usual["transitions"])
         np.testing.assert_allclose(mdp.rewards, expected)
