@@ -1,4 +1,4 @@
-"""Bandit players. Each remembers a float32 belief [arm, 2]: (α, β), or (mean, precision)."""
+"""Bandit players. Each remembers a float32 belief [arm, 2]: (α, β), or see `GaussianArms`."""
 
 import dataclasses
 import functools
@@ -10,12 +10,13 @@ import numpy as np
 from jax.scipy.ndimage import map_coordinates
 
 from metaopt.bayes import conjugate
+from metaopt.bayes.gaussian_arms import GaussianArms
 from metaopt.bayes.simple_agents import best_actions
 from metaopt.envs.stationary import priors, sampling
 from metaopt.types import Agent, Array, Distribution, Key, Params, Percept, Policy
 
 Arms = tuple[priors.Beta | priors.Normal, ...]
-# Optimal regrets under this are the rounding errors of a float64 solver.
+# Optimal regrets under this share of the rewards' scale are a float64 solver's rounding errors.
 _TIED_REGRET = 1e-10
 
 
@@ -27,13 +28,25 @@ class Player:
     predicts = False
 
     @property
-    def family(self) -> conjugate.BetaBernoulli | conjugate.NormalNormal:
-        return conjugate.family_of(self.arms[0].likelihood)  # type: ignore[return-value]
+    def family(self) -> conjugate.BetaBernoulli | GaussianArms:
+        if isinstance(self.arms[0], priors.Normal):
+            return GaussianArms.from_priors(self.arms)  # type: ignore[arg-type]
+        return conjugate.BetaBernoulli()
 
     @property
     def prior(self) -> np.ndarray:
         """The first belief, in float64."""
-        return np.array([conjugate.belief_of(arm) for arm in self.arms])
+        beliefs = np.array([conjugate.belief_of(arm) for arm in self.arms])
+        if isinstance(self.family, GaussianArms):
+            beliefs[:, 1] = self.family.first_tally
+        return beliefs
+
+    @property
+    def scale(self) -> float:
+        """The size of the differences between arms."""
+        if isinstance(self.family, GaussianArms):
+            return float(self.family.variance.max() ** 0.5 or np.ptp(self.prior[:, 0]) or 1)
+        return 1.0
 
     def initial_memory(self) -> Array:
         return jnp.asarray(self.prior, jnp.float32)
@@ -59,10 +72,9 @@ class Player:
         return conjugate.project(self.family, memory, self.initial_memory())
 
     def _pulls(self, memory: Array) -> Array:
-        gained = memory - self.initial_memory()
-        if isinstance(self.family, conjugate.NormalNormal):
-            return gained[:, 1] * self.family.noise_variance
-        return gained.sum(-1)
+        if isinstance(self.family, GaussianArms):
+            return self.family.pulls(memory)
+        return (memory - self.initial_memory()).sum(-1)
 
 
 class Random(Player):
@@ -83,9 +95,9 @@ class Thompson(Player):
     """Scores an arm by a draw from its posterior, made with the key of `decide`."""
 
     def scores(self, params: Params, key: Key, memory: Array) -> Array:
-        if isinstance(self.family, conjugate.NormalNormal):
+        if isinstance(self.family, GaussianArms):
             noise = jax.random.normal(key, (len(self.arms),), memory.dtype)
-            return memory[:, 0] + noise / jnp.sqrt(memory[:, 1])
+            return memory[:, 0] + noise * jnp.sqrt(self.family.variance_of_mean(memory))
         log_gammas = sampling.log_gamma_each(key, memory)
         return log_gammas[:, 0] - log_gammas[:, 1]  # The log odds of a Beta draw.
 
@@ -97,10 +109,11 @@ class UpperConfidence(Player):
     """
 
     def scores(self, params: Params, key: Key, memory: Array) -> Array:
-        gaussian = isinstance(self.family, conjugate.NormalNormal)
-        certainty = memory[:, 1] if gaussian else memory.sum(-1)
+        family = self.family
+        gaussian = isinstance(family, GaussianArms)
+        doubt = family.variance_of_mean(memory) if gaussian else 1 / memory.sum(-1)  # type: ignore[union-attr]
         log_time = jnp.log1p(jnp.maximum(self._pulls(memory).sum(), 0.0))
-        return self.family.mean(memory) + params * jnp.sqrt(2 * log_time / certainty)
+        return family.mean(memory) + params * jnp.sqrt(2 * log_time * doubt)
 
 
 class Gittins(Player):
@@ -112,7 +125,7 @@ class Gittins(Player):
     """
 
     def scores(self, params: Params, key: Key, memory: Array) -> Array:
-        if isinstance(self.family, conjugate.NormalNormal):
+        if isinstance(self.family, GaussianArms):
             counts = [self._pulls(memory)]
         else:
             counts = list((memory - self.initial_memory()).T)
@@ -123,8 +136,8 @@ class Gittins(Player):
 
     def weight(self, belief: Array) -> Array:
         """One more than the number of observations that a belief is worth."""
-        if isinstance(self.family, conjugate.NormalNormal):
-            return 1 + belief[..., 1] * self.family.noise_variance
+        if isinstance(self.family, GaussianArms):
+            return 1 + belief[..., 1] * self.family.pulls_per_tally.astype(belief.dtype)
         return 1 + belief.sum(-1)
 
 
@@ -132,7 +145,7 @@ class Optimal(Player):
     """Maximises the task's own objective. `params` is a Bernoulli or a Gaussian optimum."""
 
     def scores(self, params: Params, key: Key, memory: Array) -> Array:
-        return -jnp.maximum(params.regrets(memory), _TIED_REGRET)
+        return -jnp.maximum(params.regrets(memory), _TIED_REGRET * self.scale)
 
     def regrets(self, params: Params, memory: Array) -> Array:
         return params.regrets(memory)

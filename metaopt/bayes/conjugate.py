@@ -13,6 +13,7 @@ import numpy as np
 from jax.scipy.special import gammaln
 
 from metaopt import families
+from metaopt.bayes.gaussian_arms import GaussianArms
 from metaopt.envs.stationary import likelihoods, priors
 from metaopt.types import Array, Distribution
 
@@ -119,9 +120,6 @@ class NormalNormal:
         average = total / jnp.where(count > 0, count, 1.0)
         return -count * (average - mean) ** 2 / (2 * self.noise_variance)
 
-    def mean(self, belief: Array) -> Array:
-        return belief[..., 0]
-
 
 Family = DirichletCategorical | GammaExponential | NormalNormal
 
@@ -146,9 +144,9 @@ def belief_of(prior: priors.Conjugate) -> np.ndarray:
             return np.array(prior.concentration, float)
         case priors.Gamma():
             return np.array([prior.shape, prior.rate], float)
-    return np.array([prior.mean, 1 / prior.variance], float)
+    return np.array([prior.mean, 1 / prior.variance if prior.variance else np.inf], float)
 
 
-def project(family: Family, memory: Array, initial: Array) -> Array:
+def project(family: Family | GaussianArms, memory: Array, initial: Array) -> Array:
     """Raise each entry that can only grow to at least its initial value."""
     return jnp.where(family.signed, memory, jnp.maximum(memory, initial)).astype(jnp.float32)

@@ -9,7 +9,8 @@ import numpy as np
 from jax.tree_util import Partial
 
 from metaopt.bayes import bandit_players, bernoulli_optimum, gaussian_optimum
-from metaopt.bayes.conjugate import NormalNormal, belief_of
+from metaopt.bayes.conjugate import belief_of
+from metaopt.bayes.gaussian_arms import GaussianArms
 from metaopt.bayes.simple_agents import is_best
 from metaopt.bayes.solving import check_table_size
 from metaopt.envs.stationary import priors
@@ -50,19 +51,19 @@ def expected_return(policy: Policy, horizon: int, discount: float) -> float:
     They are Bernoulli arms or two Gaussian ones, within the limits of the optimal tables.
     """
     agent: Any = policy.agent
-    prior = agent.prior
-    task: tuple = (horizon, discount)
-    gaussian = isinstance(agent.family, NormalNormal)
+    task: tuple = (np.array([belief_of(arm) for arm in agent.arms]), horizon, discount)
+    gaussian = isinstance(agent.family, GaussianArms)
     solver: Any = gaussian_optimum if gaussian else bernoulli_optimum
     if gaussian:
-        task = (agent.family.noise_variance, *task)
+        task = (task[0], agent.family.noise, horizon, discount)
     if isinstance(agent, bandit_players.Optimal):
-        return float(solver.first_q_values(prior, *task).max())
+        return float(solver.first_q_values(*task).max())
     choose = choice_chances(policy, horizon)
-    first = np.asarray(choose(prior), float)
+    first = np.asarray(choose(agent.prior), float)
     if gaussian and not isinstance(agent, bandit_players.Thompson):
         choose = Partial(_averaged_chances, policy)
-    return _rounded(first @ solver.first_q_values(prior, *task, choose) / first.sum())
+    value = first @ solver.first_q_values(*task, choose) / first.sum()
+    return _rounded(value, agent.scale)
 
 
 def expected_returns(
@@ -86,15 +87,16 @@ def expected_returns(
 
 
 def _follows_a_rule_on_bernoulli_arms(agent: Any) -> bool:
-    return not (isinstance(agent.family, NormalNormal) or isinstance(agent, bandit_players.Optimal))
+    return not (isinstance(agent.family, GaussianArms) or isinstance(agent, bandit_players.Optimal))
 
 
 def _chosen(number: Array, chances: list[Partial], belief: Array) -> Array:
     return jax.lax.switch(number, chances, belief)
 
 
-def _rounded(value: float) -> float:
-    return round(float(value), 11) + 0.0  # So that a return of zero prints as one.
+def _rounded(value: float, scale: float = 1.0) -> float:
+    # So that a return of zero prints as one.
+    return round(float(value), 11 - round(np.log10(scale))) + 0.0
 
 
 def choice_chances(policy: Policy, horizon: int) -> Partial:
@@ -105,8 +107,8 @@ def choice_chances(policy: Policy, horizon: int) -> Partial:
     agent: Any = policy.agent
     if not isinstance(agent, bandit_players.Thompson):
         return Partial(_chances, policy)
-    if isinstance(agent.family, NormalNormal):
-        return Partial(_normal_thompson)
+    if isinstance(agent.family, GaussianArms):
+        return Partial(_normal_thompson, agent.family)
     return _beta_thompson(agent.prior, horizon)
 
 
@@ -123,9 +125,10 @@ def _averaged_chances(policy: Any, belief: Array, width: Array) -> Array:
     return jnp.clip(0.5 + (scores - scores[::-1]) / width, 0, 1)
 
 
-def _normal_thompson(belief: Any, width: Any = None) -> Array:
-    means, variances = belief[:, 0], 1 / belief[:, 1]
-    return jax.scipy.special.ndtr((means - means[::-1]) / jnp.sqrt(variances.sum()))
+def _normal_thompson(arms: GaussianArms, belief: Any, width: Any = None) -> Array:
+    leads = belief[:, 0] - belief[::-1, 0]
+    deviation = jnp.sqrt(arms.variance_of_mean(belief).sum())
+    return jax.scipy.special.ndtr(jnp.where(leads == 0, 0, leads / deviation))
 
 
 def _beta_thompson(prior: np.ndarray, horizon: int) -> Partial:

@@ -16,6 +16,7 @@ from flax import struct
 from jax.scipy.stats import norm
 
 from metaopt import checks
+from metaopt.bayes.gaussian_arms import GaussianArms
 from metaopt.bayes.solving import as_floats, as_table, check_table_size, precisely
 from metaopt.types import Array
 
@@ -24,7 +25,7 @@ _REACH = 7.0  # The grid spans this many standard deviations of d's whole walk, 
 
 
 class GaussianOptimum(struct.PyTreeNode):
-    """Optimal values by belief [arm, (mean, precision)], whose pull counts are rounded.
+    """Optimal values by belief [arm, 2] of its `arms`, whose pull counts are rounded.
 
     At and past the horizon they are those of a last pull.
 
@@ -35,8 +36,7 @@ class GaussianOptimum(struct.PyTreeNode):
         later_time: [step]. The discounted time left after each step.
     """
 
-    prior: Array
-    noise_variance: Array
+    arms: GaussianArms
     table: Array
     walk: Array
     later_time: Array
@@ -55,8 +55,8 @@ class GaussianOptimum(struct.PyTreeNode):
 
     def _look_up(self, belief: Array) -> tuple[Array, Array]:
         horizon = len(self.later_time)
-        pulls = jnp.round((belief[:, 1] - self.prior[:, 1]) * self.noise_variance)
-        pulls = jnp.clip(pulls, 0, horizon).astype(jnp.int32)
+        belief = jnp.asarray(belief, float)
+        pulls = jnp.clip(jnp.round(self.arms.pulls(belief)), 0, horizon).astype(jnp.int32)
         time = jnp.minimum(pulls.sum(), horizon - 1)
         row = time * (time + 1) // 2 + jnp.minimum(pulls[1], time)
         steps = (belief[0, 0] - belief[1, 0]) / self.walk * (_POINTS / (2 * _REACH))
@@ -67,9 +67,13 @@ class GaussianOptimum(struct.PyTreeNode):
 
 
 def solve(prior: Any, noise_variance: Any, horizon: int, discount: Any) -> GaussianOptimum:
-    """The optimum for two arms with the priors [arm, (mean, precision)]."""
-    tables = _run(prior, noise_variance, horizon, discount, None)[:3]
-    return GaussianOptimum(*map(as_table, (prior, noise_variance, *tables)))
+    """The optimum for two arms with the priors [arm, (mean, precision)].
+
+    A precision may be infinite. `noise_variance` is one number or one for each arm, and may be 0.
+    """
+    return GaussianOptimum(
+        *jax.tree.map(as_table, _run(prior, noise_variance, horizon, discount)[:4])
+    )
 
 
 def first_q_values(
@@ -84,7 +88,7 @@ def first_q_values(
     `choose` is a `jax.tree_util.Partial` from a belief and a width to the arms' probabilities,
     averaged over that width of d. It may depend on the means only through d.
     """
-    return _run(prior, noise_variance, horizon, discount, choose)[3]
+    return _run(prior, noise_variance, horizon, discount, choose)[4]
 
 
 def check_size(horizon: int) -> None:
@@ -93,13 +97,14 @@ def check_size(horizon: int) -> None:
     check_table_size(f"The optimal table for two Gaussian arms and horizon={horizon}", size)
 
 
-def _run(prior: Any, noise_variance: Any, horizon: int, discount: Any, choose: Any) -> tuple:
+def _run(prior: Any, noise_variance: Any, horizon: int, discount: Any, choose: Any = None) -> tuple:
     checks.fraction(discount=discount)
-    checks.positive(noise_variance=noise_variance)
+    prior, noise_variance, discount = as_floats(prior, noise_variance, discount)
+    checks.non_negative(noise_variance=noise_variance.min())
     checks.count(2, 2, arms=len(prior))
     check_size(horizon)
     induce = functools.partial(_induce, horizon)
-    return precisely(induce, *as_floats(prior, noise_variance, discount), choose)
+    return precisely(induce, prior, noise_variance, discount, choose)
 
 
 def _half_distance(d: Array, deviation: Array) -> Array:
@@ -110,13 +115,14 @@ def _half_distance(d: Array, deviation: Array) -> Array:
 @functools.partial(jax.jit, static_argnums=0)
 def _induce(
     horizon: int, prior: Array, noise_variance: Array, discount: Array, choose: Any
-) -> tuple[Array, Array, Array, Array]:
-    def variance_of_move(precision: Array, pulls: int) -> Array:
-        return pulls / (precision * (precision * noise_variance + pulls))
-
-    walk = jnp.sqrt(variance_of_move(prior[:, 1], horizon).sum())
-    spacing = 2 * _REACH * walk / _POINTS
+) -> tuple[GaussianArms, Array, Array, Array, Array]:
+    arms = GaussianArms.of(1 / prior[:, 1], jnp.broadcast_to(noise_variance, 2), jnp)
+    first = prior.at[:, 1].set(arms.first_tally)
     start = prior[0, 0] - prior[1, 0]
+    walk = jnp.sqrt(arms.variance_of_move(first, horizon).sum())
+    # Between two known arms d never moves, and any grid will do.
+    walk = jnp.where(walk > 0, walk, jnp.where(start == 0, 1, jnp.abs(start)))
+    spacing = 2 * _REACH * walk / _POINTS
     # The optimum is in doubt only around 0. Another player's value matters only around the start.
     d = (jnp.arange(_POINTS) - _POINTS // 2) * spacing + (0.0 if choose is None else start)
     frequencies = 2 * jnp.pi * np.fft.rfftfreq(_POINTS) / spacing
@@ -127,8 +133,9 @@ def _induce(
     def update(rests: Array, state: Array) -> tuple[Array, tuple]:
         # `rests` [pulls of arm 0, point] turns in place from the next step's values to this one's.
         time, first_pulls = state
-        precision = prior[:, 1] + jnp.stack([first_pulls, time - first_pulls]) / noise_variance
-        move = variance_of_move(precision, 1)[:, None]
+        pulls = jnp.stack([first_pulls, time - first_pulls])
+        belief = first.at[:, 1].add(pulls / arms.pulls_per_tally)
+        move = arms.variance_of_move(belief, 1)[:, None]
         later = jnp.stack([rests[first_pulls + 1], rests[first_pulls]])
         smoothed = jnp.fft.irfft(jnp.fft.rfft(later) * jnp.exp(-move * frequencies**2 / 2))
         widened = _half_distance(d, jnp.sqrt(walk**2 + move)) - cone
@@ -136,8 +143,11 @@ def _induce(
         if choose is None:
             value = (means + excess).max(0)
         else:
-            beliefs = jnp.stack([means.T, jnp.broadcast_to(precision, (_POINTS, 2))], -1)
-            chances = jax.vmap(choose, (0, None))(beliefs, spacing).T
+            beliefs = jnp.stack([means.T, jnp.broadcast_to(belief[:, 1], (_POINTS, 2))], -1)
+            # Until an unknown arm is pulled, d is exactly at its start, and not spread over a cell.
+            has_moved = arms.variance_of_move(first, pulls).sum() > 0
+            width = spacing * jnp.where(has_moved, 1, 1e-6)
+            chances = jax.vmap(choose, (0, None))(beliefs, width).T
             value = (chances * (means + excess)).sum(0)
         entry = jnp.stack([excess[0] - excess[1], excess.mean(0)], -1).astype(jnp.float32)
         at_start = jax.vmap(lambda row: jnp.interp(start, d, row))(excess)
@@ -148,4 +158,4 @@ def _induce(
     rests = jnp.zeros((horizon + 1, _POINTS), d.dtype)
     table, at_start = jax.lax.scan(update, rests, jnp.asarray(states), reverse=True)[1]
     later = later_time[0] * (prior[:, 0].mean() + _half_distance(start, walk))
-    return table, walk, later_time, prior[:, 0] + later + at_start[0]
+    return arms, table, walk, later_time, prior[:, 0] + later + at_start[0]

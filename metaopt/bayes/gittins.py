@@ -69,6 +69,17 @@ def gaussian_table(count: Any, discount: Any, size: int) -> Any:
     return _within_range(precisely(solve, *as_floats(count, discount)), discount)
 
 
+def noiseless_index(discount: float) -> float:
+    """The index of an arm whose first pull reveals its mean, which is standard normal."""
+    from scipy import optimize, stats
+
+    def gain(retirement: float) -> float:
+        excess = stats.norm.pdf(retirement) - retirement * stats.norm.sf(retirement)
+        return discount * excess - (1 - discount) * retirement
+
+    return optimize.brentq(gain, 0, 10)
+
+
 def check_bernoulli_size(states: int, discount: Any) -> tuple[int, int, int]:
     """Refuse too much work. Returns the look-ahead, and the band's extent below and above."""
     decay = _decay(discount)

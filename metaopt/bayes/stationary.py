@@ -15,8 +15,9 @@ from metaopt.bayes import (
     precision,
     predictors,
 )
-from metaopt.bayes.conjugate import NormalNormal
+from metaopt.bayes.conjugate import belief_of
 from metaopt.bayes.expected import expected_log_loss, expected_returns
+from metaopt.bayes.gaussian_arms import GaussianArms
 from metaopt.bayes.optimum import (
     Optimum,
     Reference,
@@ -80,6 +81,10 @@ class BanditOptimum(Optimum):
     names = _PLAYERS
     episodes = _EPISODES
 
+    @property
+    def trust(self) -> Trust:  # type: ignore[override]
+        return "numerical" if isinstance(self.env.arms[0], priors.Normal) else "exact"
+
     @functools.cached_property
     def _arms(self) -> bandit_players.Arms | None:
         return conjugate_arms(self.env)
@@ -92,16 +97,13 @@ class BanditOptimum(Optimum):
         if self._arms is None:
             return None
         agent, task = bandit_players.Optimal(self._arms), (self.env.horizon, self.env.discount)
-        gaussian = isinstance(agent.family, NormalNormal)
-        if gaussian and len(self._arms) > 2:
+        if isinstance(agent.family, GaussianArms) and len(self._arms) > 2:
             return None
-        for arm in self._arms:
-            precision.check_scale(arm)
-        precision.check_counts(self._arms, self.env.horizon)
-        if not isinstance(agent.family, NormalNormal):
-            return Policy(agent, bernoulli_optimum.solve(agent.prior, *task))
-        noise = agent.family.noise_variance
-        return Policy(agent, gaussian_optimum.solve(agent.prior, noise, *task))
+        precision.check_arms(self._arms, self.env.horizon)
+        prior = np.array([belief_of(arm) for arm in self._arms])
+        if isinstance(agent.family, GaussianArms):
+            return Policy(agent, gaussian_optimum.solve(prior, agent.family.noise, *task))
+        return Policy(agent, bernoulli_optimum.solve(prior, *task))
 
     def baselines(self) -> dict[str, Policy]:
         if (arms := self._arms) is None:
@@ -167,17 +169,23 @@ def conjugate_arms(env: Environment) -> bandit_players.Arms | None:
 def gittins_player(arms: bandit_players.Arms, discount: float, steps: int) -> Policy:
     """The Gittins player, with tables for at least `steps` pulls."""
     agent, size = bandit_players.Gittins(arms), max(steps, MIN_GITTINS_STEPS)
-    distinct = bandit_players.Gittins(tuple(dict.fromkeys(arms))).prior
-    counts = np.arange(size)
-    if isinstance(agent.family, NormalNormal):
-        noise = agent.family.noise_variance
-        bonus = noise**0.5 * np.array(
-            [gittins.gaussian_table(certainty * noise, discount, size) for _, certainty in distinct]
-        )
-        beliefs = distinct[:, None] + np.outer(counts, [0, 1 / noise])
+    distinct, counts = bandit_players.Gittins(tuple(dict.fromkeys(arms))), np.arange(size)
+    if isinstance(distinct.family, GaussianArms):
+        bonus = np.array([_gaussian_bonus(arm, discount, size) for arm in distinct.arms])
+        gained = np.outer(counts, 1 / distinct.family.pulls_per_tally)
+        weights = distinct.weight(distinct.prior + gained[..., None] * [0, 1]).T
     else:
-        gittins.check_bernoulli_size(len(distinct) * size**2, discount)
-        beliefs = distinct[:, None, None] + np.stack(np.meshgrid(counts, counts, indexing="ij"), -1)
+        gittins.check_bernoulli_size(len(distinct.arms) * size**2, discount)
+        grid = np.stack(np.meshgrid(counts, counts, indexing="ij"), -1)
+        beliefs = distinct.prior[:, None, None] + grid
         indices = gittins.bernoulli_index(beliefs[..., 0], beliefs[..., 1], discount)
-        bonus = indices - agent.family.mean(beliefs)
-    return Policy(agent, as_table(bonus * agent.weight(beliefs)))
+        bonus, weights = indices - distinct.family.mean(beliefs), distinct.weight(beliefs)
+    return Policy(agent, as_table(bonus * weights))
+
+
+def _gaussian_bonus(arm: Any, discount: float, size: int) -> np.ndarray:
+    """The index less the mean, after each number of pulls."""
+    if arm.variance and arm.noise_variance:
+        table = gittins.gaussian_table(arm.noise_variance / arm.variance, discount, size)
+        return arm.noise_variance**0.5 * table
+    return arm.variance**0.5 * gittins.noiseless_index(discount) * (np.arange(size) == 0)

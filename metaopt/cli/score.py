@@ -32,7 +32,7 @@ def define_flags(args: flags.FlagValues) -> None:
         "column",
         [],
         "ROLE=NAME, for a column that lacks a usual name. The roles are subject, episode, trial, "
-        "choice, reward and forced. With no NAME, no column has that role.",
+        "choice, reward, forced, free and forced_arm. With no NAME, no column has that role.",
         flag_values=args,
     )
     flags.DEFINE_list("arms", None, "The arms' labels, in the task's order.", flag_values=args)
@@ -46,6 +46,12 @@ def define_flags(args: flags.FlagValues) -> None:
         flag_values=args,
     )
     flags.DEFINE_string("encoding", None, "If the file is not UTF-8 or UTF-16.", flag_values=args)
+    decimal = "The decimal mark, . or , where a number could be read in two ways."
+    flags.DEFINE_string("decimal", None, decimal, flag_values=args)
+    flags.DEFINE_float("win", None, "The reward that stands for a win.", flag_values=args)
+    flags.DEFINE_float("empty_reward", None, "What an empty reward stands for.", flag_values=args)
+    accept = "Doubtful readings that are right for this file, as a refusal names them."
+    flags.DEFINE_multi_string("accept", [], accept, flag_values=args)
     define_path(args, "output", "The folder to write into. By default FILE_scores, here.")
 
 
@@ -67,6 +73,10 @@ def run(args: flags.FlagValues) -> Output:
         forced=args.forced,
         fixed_horizon=args.fixed_horizon,
         encoding=args.encoding,
+        decimal=args.decimal,
+        win=args.win,
+        empty_reward=args.empty_reward,
+        accept=[name for names in args.accept for name in names.split(",")],
     )
     data = scores.to_dict() | {"report": str(trial_report.write_trial_report(scores, folder))}
     data["csv"] = {name: str(folder / file) for name, file in trial_report.TABLES.items()}
@@ -84,13 +94,14 @@ def _parse_columns(assignments: Iterable[str]) -> dict[str, list[str]]:
 
 
 def _as_text(data: dict[str, Any]) -> str:
-    parts = ["\n".join(f"{aspect + ':':<9}{how}" for aspect, how in data["reading"].items())]
+    parts = ["\n".join(f"{aspect + ':':<10}{how}" for aspect, how in data["reading"].items())]
     if 1 < len(data["subjects"]) <= _MAX_PRINTED_SUBJECTS:
         names = ["subject", "episodes", "scored", "missed", "gap", "gap_stderr"]
         parts.append(table(names, [[row[name] for name in names] for row in data["subjects"]]))
     players = {"recorded choices": data} | data["references"]
-    rows = [[name, row["gap"], row["gap_stderr"]] for name, row in players.items()]
-    parts.append(table(["player", "gap per episode", f"stderr over {data['stderr_over']}"], rows))
+    keys = "gap", "gap_stderr", "gap_low", "gap_high"
+    header = ["player", "gap per episode", f"stderr over {data['stderr_over']}", "95% from", "to"]
+    parts.append(table(header, [[name, *map(row.get, keys)] for name, row in players.items()]))
     if data["warnings"]:
         parts.append(f"Mind the warnings above ({len(data['warnings'])}). The report repeats them.")
     files = [f"Report: {data['report']}", *(f"CSV: {path}" for path in data["csv"].values())]

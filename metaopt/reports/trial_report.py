@@ -10,7 +10,7 @@ from matplotlib.ticker import MaxNLocator
 from metaopt.checks import UsageError
 from metaopt.files import local_path, replacing
 from metaopt.reports import outputs, plotting
-from metaopt.reports.page import Page, show
+from metaopt.reports.page import Page, show, show_range
 from metaopt.trials.scores import TrialScores, players
 
 TABLES = {name: f"gaps_by_{name[:-1]}.csv" for name in ("trials", "episodes", "subjects")}
@@ -29,7 +29,8 @@ def write_trial_report(scores: TrialScores, output: str | os.PathLike[str]) -> P
     _add_misses(page, scores)
     page.paragraph(f"All the numbers are beside this page, in {', '.join(TABLES.values())}.")
     results = scores.to_dict()
-    gaps = {"recorded": {name: results[name] for name in ("gap", "gap_stderr")}} | scores.references
+    keys = "gap", "gap_stderr", "gap_low", "gap_high"
+    gaps = {"recorded": {name: results[name] for name in keys}} | scores.references
     page.check(folder)
     folder.mkdir(parents=True, exist_ok=True)
     for name, file in TABLES.items():
@@ -63,7 +64,8 @@ def _write_csv(table: pd.DataFrame, path: Path) -> None:
 
 
 def _add_summary(page: Page, scores: TrialScores) -> None:
-    error = f", with a standard error over {scores.stderr_over} of {show(scores.gap_stderr)}"
+    interval = show_range(*scores.gap_interval)
+    error = f", with a 95% interval over {scores.stderr_over} of {interval}"
     page.answer(
         f"The choices lose {show(scores.gap)} per episode to the Bayes-optimal player"
         f"{error if np.isfinite(scores.gap_stderr) else ''}. "
@@ -73,13 +75,16 @@ def _add_summary(page: Page, scores: TrialScores) -> None:
         page.notice(warning)
     page.paragraph(
         "A trial's gap is the expected reward that its choice gives up, against the best choice "
-        "after the same history, if play is optimal from then on. It is discounted as the task's "
-        "rewards are, and summed over an episode. A reference player's gap is what it would have "
+        "after the same history, if play is optimal from then on. It is summed over an episode, "
+        "with the discount given below. A reference player's gap is what it would have "
         "given up by choosing after each of the same recorded histories."
     )
-    rows = [[name, row["gap"], row["gap_stderr"]] for name, row in scores.references.items()]
-    own = ["recorded choices", scores.gap, scores.gap_stderr]
-    page.table(["player", "gap per episode", "standard error"], [own, *rows])
+    rows = [["recorded choices", scores.gap, scores.gap_stderr, interval]]
+    for name, row in scores.references.items():
+        rows.append(
+            [name, row["gap"], row["gap_stderr"], show_range(row["gap_low"], row["gap_high"])]
+        )
+    page.table(["player", "gap per episode", "standard error", "95% interval"], rows)
     page.heading("How the data were read")
     for aspect, how in scores.reading.items():
         page.paragraph(f"{aspect.capitalize()}: {how}.")

@@ -21,7 +21,10 @@ USUAL_NAMES = {
     "choice": ("choice", "action arm chosen chosenarm armchosen chosenoption", "response resp key"),
     "reward": ("reward", "outcome payoff rewarded", "points feedback win r"),
     "forced": ("forced", "isforced forcedtrial forcedchoice instructed"),
+    "free": (),
+    "forced_arm": ("forcedarm",),
 }
+FORCING = ("forced", "free", "forced_arm")
 REQUIRED = ("choice", "reward")
 # These say which one, so a name means the same with an ending such as `_id` or `Number`.
 _NUMBERED = ("subject", "episode", "trial")
@@ -86,7 +89,7 @@ def assign(header: Sequence[str], given: Mapping[str, list[str]]) -> dict[str, l
 
 def _plain(name: str) -> str:
     """Without letter case, punctuation, or a unit in brackets."""
-    return re.sub(r"\(.*\)|\[.*\]|[\W_]", "", name.casefold())
+    return re.sub(r"\(.*\)|\[.*\]|[\W_]", "", name[:200].casefold())
 
 
 def _is_usual(name: str, role: str, group: str) -> bool:

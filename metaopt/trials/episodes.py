@@ -6,7 +6,7 @@ import pandas as pd
 from metaopt.checks import UsageError
 from metaopt.trials import cells
 from metaopt.trials.remarks import Remarks, counted, quoted
-from metaopt.trials.table import Table
+from metaopt.trials.table import TOTAL, Table
 
 UNNAMED_SUBJECT = "all"
 
@@ -18,13 +18,13 @@ def arrange(table: Table, remarks: Remarks) -> pd.DataFrame:
     table), `trial` (as recorded), `step` (from 0), and `source` (the place in the table, or −1).
     """
     size = len(table["choice"])
-    subjects = _names(table, "subject", remarks) if "subject" in table.roles else UNNAMED_SUBJECT
+    subjects = _names(table, "subject") if "subject" in table.roles else UNNAMED_SUBJECT
     rows = pd.DataFrame({"source": np.arange(size)}).assign(subject=subjects)
     rows["subject_key"] = pd.factorize(rows["subject"])[0]
     if "trial" in table.roles:
         rows["trial"] = _trial_numbers(table, remarks)
     if "episode" in table.roles:
-        rows["episode"] = _names(table, "episode", remarks)
+        rows["episode"] = _names(table, "episode")
     else:
         rows["episode"] = _unmarked_episodes(rows, table, remarks)
     rows["key"] = rows.groupby(["subject_key", "episode"], sort=False).ngroup()
@@ -33,36 +33,60 @@ def arrange(table: Table, remarks: Remarks) -> pd.DataFrame:
         remarks.reading["order"] = "that of the rows, as there is no trial column"
     rows = rows.sort_values(["subject_key", "key", "trial"], kind="stable", ignore_index=True)
     _refuse_repeats(rows, table)
-    rows = _with_absent_trials(rows, _absent_before(rows, remarks))
+    absent = _absent_before(rows, remarks)
+    _doubt_odd_names(rows, absent, table, remarks)
+    rows = _with_absent_trials(rows, absent)
     rows["key"] = pd.factorize(rows["key"])[0]
     rows["step"] = rows.groupby("key").cumcount()
     return rows.drop(columns="subject_key")
 
 
-def _names(table: Table, role: str, remarks: Remarks) -> np.ndarray:
+def _names(table: Table, role: str) -> np.ndarray:
     for column in table.roles[role]:
         rule = f"Every trial needs its {role}. If cells are merged, fill them down."
         cells.refuse_first(column, column == "", rule)
-        spellings = pd.Series(column.unique())
-        meanings = spellings.map(cells.label)
-        if len(odd := spellings[meanings.isin(cells.MISSING) | meanings.str.fullmatch("#.*[!?]")]):
-            remarks.warnings.append(
-                f"In the column {column.name!r}, {quoted(odd)} was read as a name. If it marks a "
-                f"missing {role}, mend or remove those rows."
-            )
-        if meanings.duplicated().any():
-            alike = spellings[meanings == meanings[meanings.duplicated()].iloc[0]]
-            remarks.warnings.append(
-                f"In the column {column.name!r}, {quoted(alike)} were read as different {role}s."
-            )
     first, *others = table.roles[role]
     return (first.str.cat(others, sep=" / ") if others else first).to_numpy(object)
+
+
+def _doubt_odd_names(
+    rows: pd.DataFrame, absent: np.ndarray, table: Table, remarks: Remarks
+) -> None:
+    """A name such as NA, Total, or Ann beside ann, must show that its episodes are its own."""
+    by_episode = rows.assign(absent=absent).groupby("key")
+    is_alone = (sizes := by_episode["trial"].transform("size")) == 1
+    is_broken = by_episode["absent"].transform("any") | (is_alone & (sizes.max() > 1))
+    is_late = by_episode["trial"].transform("min") > rows["trial"].min()
+    is_unproven = is_broken | is_late | ("trial" not in table.roles)
+    for role in "subject", "episode":
+        for column in table.roles.get(role, ()):
+            names = pd.Series(column.unique(), dtype=object)
+            meanings = names.map(cells.label)
+            is_void = meanings.isin(cells.MISSING) | meanings.str.fullmatch("#.*[!?]")
+            is_twin, is_total = meanings.duplicated(keep=False), names.str.fullmatch(TOTAL)
+            suspicions = [
+                (is_void, is_unproven | (role == "episode"), f"may mark a missing {role}"),
+                (is_twin, is_unproven, f"may be spelt in two ways: {quoted(names[is_twin])}"),
+                (
+                    is_total,
+                    is_alone & is_broken & (is_late | ("trial" not in table.roles)),
+                    "may mark a total",
+                ),
+            ]
+            for is_odd, is_suspect, suspicion in suspicions:
+                suspects = column.iloc[rows["source"][is_suspect]] if is_odd.any() else column[:0]
+                if len(found := suspects[suspects.isin(names[is_odd])]):
+                    remarks.doubt(
+                        "names",
+                        f"In row {found.index[0]}, the column {column.name!r} holds "
+                        f"{found.iloc[0]!r}, which {suspicion}. Mend or remove such rows.",
+                    )
 
 
 def _trial_numbers(table: Table, remarks: Remarks) -> np.ndarray:
     column = table["trial"]
     rule = "A trial needs a whole number. To go by the order of the rows, give --column=trial=."
-    values = cells.numbers(column, rule, table.separator, remarks)
+    values = cells.numbers(column, rule, table.notation, remarks)
     cells.refuse_first(column, (values != np.round(values)) | (np.abs(values) > 2**53), rule)
     return values.astype(np.int64)
 
@@ -74,10 +98,8 @@ def _unmarked_episodes(rows: pd.DataFrame, table: Table, remarks: Remarks) -> np
         number = starts.groupby(rows["subject_key"]).cumsum()
         trials = rows.groupby([rows["subject_key"], number])["trial"]
         if number.min() > 0 and trials.size().min() > 1 and not (trials.diff() <= 0).any():
-            remarks.warnings.append(
-                f"There is no episode column, so a new episode was taken to begin wherever "
-                f"{table['trial'].name!r} is {rows['trial'].min()}."
-            )
+            first = f"{table['trial'].name!r} is {rows['trial'].min()}"
+            remarks.note("episodes", f"there is no episode column, so one begins wherever {first}")
             return number.astype(str).to_numpy(object)
     return "1"
 
@@ -115,10 +137,13 @@ def _absent_before(rows: pd.DataFrame, remarks: Remarks) -> np.ndarray:
         previous = rows.groupby("key")["trial"].shift(fill_value=rows["trial"].min() - 1)
         skips = rows["trial"] - previous - 1
     if skips.sum() > len(rows) / 2:
-        remarks.warnings.append(
-            f"The trials' numbers skip {counted(int(skips.sum()), 'value')}. That is too many to "
-            "be missed trials, so the numbers were used for the order alone."
-        )
+        if rows.groupby("key")["trial"].diff().nunique() > 1:  # Not 10, 20, 30.
+            remarks.doubt(
+                "skips",
+                f"The trials' numbers skip {counted(int(skips.sum()), 'value')}, which is too many "
+                "to take for missed trials. If they were missed, give each a row.",
+            )
+        remarks.reading["order"] = "that of the trials' numbers, whose gaps are no missed trials"
         return np.zeros(len(rows), int)
     return skips.to_numpy(int)
 

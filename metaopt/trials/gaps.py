@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import logging
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import numpy as np
@@ -12,8 +11,10 @@ import pandas as pd
 
 from metaopt.bayes.bandit_players import Player
 from metaopt.bayes.expected import choice_chances
+from metaopt.bayes.gaussian_arms import GaussianArms
 from metaopt.bayes.optimum import optimum_of, regrets
 from metaopt.bayes.solving import TooLargeError, precisely
+from metaopt.bayes.stationary import gittins_player
 from metaopt.envs.stationary.bandits import BanditTask
 from metaopt.types import Array, Policy
 
@@ -43,7 +44,8 @@ def gaps(env: BanditTask, trials: pd.DataFrame) -> pd.DataFrame:
     trials, counts, sums = trials[scored], counts[scored], sums[scored]
     # The tables tell the time by the rewards seen, so a turn that showed none shortens the game.
     horizons = (trials["horizon"] - trials["step"]).to_numpy() + counts.sum(-1).astype(int)
-    beliefs = _beliefs(Player(env.arms), counts, sums)  # type: ignore[arg-type]
+    believer = Player(env.arms)  # type: ignore[arg-type]
+    beliefs = _beliefs(believer, counts, sums)
     losses = np.empty_like(counts)
     distinct = np.unique(horizons)[::-1].tolist()  # One that is too long then fails at once.
     for done, horizon in enumerate(distinct):
@@ -56,13 +58,21 @@ def gaps(env: BanditTask, trials: pd.DataFrame) -> pd.DataFrame:
     weights = float(env.discount) ** trials["step"].to_numpy()
     own = np.take_along_axis(losses, trials["arm"].to_numpy()[:, None], 1)[:, 0]
     # Under the table's precision, a choice counts as tied with the best.
-    found = {"gap": weights * own, "optimal": own <= 1e-7 * _reward_scale(env)}
+    found = {"gap": weights * own, "optimal": own <= 1e-7 * believer.scale}
     most_pulls = int(counts.max()) + 1
     players = optimum_of(dataclasses.replace(env, horizon=most_pulls)).baselines()
+    if env.discount == 1:
+        discount = gittins_discount(int(trials["horizon"].max()))
+        players = {"gittins": gittins_player(env.arms, discount, most_pulls)} | players
     for name, player in players.items():
         chances = _in_batches(choice_chances(player, most_pulls), beliefs)
         found[f"gap_{name}"] = weights * (chances * losses).sum(-1)
     return pd.DataFrame(found, trials.index)
+
+
+def gittins_discount(horizon: int) -> float:
+    """An index needs a discount. Under this one, a game lasts `horizon` trials on average."""
+    return 1 - 1 / horizon
 
 
 def _optimal_policy(env: BanditTask, horizon: int) -> Policy:
@@ -77,15 +87,11 @@ def _optimal_policy(env: BanditTask, horizon: int) -> Policy:
     return policy
 
 
-def _reward_scale(env: Any) -> float:
-    return getattr(env.arms[0], "variance", 1.0) ** 0.5
-
-
 def _beliefs(player: Player, counts: np.ndarray, sums: np.ndarray) -> np.ndarray:
     """The posteriors [trial, arm, 2], as the players hold them."""
-    gaussian = hasattr(player.family, "noise_variance")
+    gaussian = isinstance(player.family, GaussianArms)
     data = np.stack([sums, counts if gaussian else counts - sums], -1)
-    return _in_batches(jax.tree_util.Partial(jax.vmap(player.family.posterior), player.prior), data)
+    return _in_batches(jax.tree_util.Partial(player.family.posterior, player.prior), data)
 
 
 def _in_batches(function: Callable[[Array], Array], inputs: np.ndarray) -> np.ndarray:

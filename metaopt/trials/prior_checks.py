@@ -1,4 +1,4 @@
-"""Warn where the recorded rewards contradict the task's prior or noise.
+"""Refuse rewards that the task cannot have paid, and warn of those that contradict its priors.
 
 A warning needs a difference that is both beyond chance and large enough to matter. The tests use
 what no strategy can bias much: an arm's first rewards in an episode, and their spread around its
@@ -12,8 +12,10 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from metaopt.checks import UsageError
 from metaopt.envs.stationary import priors
 from metaopt.trials.episodes import describe
+from metaopt.trials.remarks import Remarks
 
 _CHANCE = 1e-3
 _VARIANCE_RATIO = 1.25
@@ -22,24 +24,47 @@ _EARLY_PULLS = 5
 _OUTLIER_IN_DEVIATIONS = 10
 
 
+def refuse_misfits(arms: Sequence[priors.Normal], trials: pd.DataFrame, remarks: Remarks) -> None:
+    shown = trials[trials["reward"].notna()]
+    settings = np.array([(arm.mean, arm.variance, arm.noise_variance) for arm in arms], float)
+    (mean, variance, noise), rewards = settings[shown["arm"]].T, shown["reward"]
+
+    def naming(wrong: pd.Series) -> str:
+        trial = shown.loc[wrong.idxmax()]
+        return f"The reward {trial['reward']:g} of {describe(trial)} (row {trial['row']})"
+
+    sure = np.where(variance > 0, shown.groupby(["key", "arm"])["reward"].transform("first"), mean)
+    if (wrong := (noise == 0) & ~((rewards - sure).abs() <= 1e-6 * np.abs(sure))).any():
+        raise UsageError(
+            f"{naming(wrong)} is from an arm with no noise, which pays {sure[wrong.argmax()]:g}. "
+            "Give the labels in the task's order with --arms=A,B, or set noise_variance."
+        )
+    noisy = rewards[noise > 0]
+    if len(noisy) > 10 and noisy.nunique() <= 2:
+        remarks.doubt(
+            "two_rewards",
+            "The rewards take at most two values, but the task's are Gaussian. Give a task such "
+            "as --task=bandit_bernoulli_uniform, or a noise_variance of 0.",
+        )
+    distances = (rewards - noisy.median()).abs()
+    is_far = distances > _OUTLIER_IN_DEVIATIONS * distances[noise > 0].quantile(0.75)
+    is_far &= (rewards - mean).abs() > _OUTLIER_IN_DEVIATIONS * np.sqrt(variance + noise)
+    if len(noisy) >= 8 and (is_far := is_far & (noise > 0)).any():
+        cause = "is far from the others. If it stands for a missing value, empty its cell."
+        remarks.doubt("outliers", f"{naming(is_far)} {cause}")
+
+
 def contradictions(arms: Sequence[Any], trials: pd.DataFrame) -> list[str]:
     shown = trials.loc[trials["reward"].notna(), ["key", "arm", "reward"]]
     by_arm = shown.groupby(["key", "arm"])["reward"]
     shown = shown.assign(pulls=by_arm.cumcount(), earlier=by_arm.cumsum() - shown["reward"])
-    found, noise = [], None
-    if isinstance(arms[0], priors.Normal):
-        noise, freedom = arms[0].noise_variance, len(shown) - by_arm.ngroups
-        squares = ((shown["reward"] - by_arm.transform("mean")) ** 2).sum()
-        if _variance_differs(squares, freedom, noise, _VARIANCE_RATIO):
-            found.append(_says("a noise variance", squares / freedom, noise, "noise_variance"))
-            noise = squares / freedom
-        found += _outlier(trials, shown["reward"])
+    shown["squares"], found = (shown["reward"] - by_arm.transform("mean")) ** 2, []
     for prior in dict.fromkeys(arms):
         numbers = [arm for arm, other in enumerate(arms) if other == prior]
         own = shown[shown["arm"].isin(numbers)]
         which = "" if len(numbers) == len(arms) else f"Arm {', '.join(map(str, numbers))}: "
         if len(own):
-            each = _beta(prior, own) if noise is None else _normal(prior, noise, own)
+            each = _normal(prior, own) if isinstance(prior, priors.Normal) else _beta(prior, own)
             found += [which + warning for warning in each]
     return found
 
@@ -62,28 +87,26 @@ def _variance_differs(squares: float, freedom: int, stated: float, ratio: float)
     return 2 * min(above, 1 - above) < _CHANCE
 
 
-def _normal(prior: priors.Normal, noise: float, shown: pd.DataFrame) -> Iterator[str]:
+def _normal(prior: priors.Normal, shown: pd.DataFrame) -> Iterator[str]:
+    noise, squares, freedom = (
+        prior.noise_variance,
+        shown["squares"].sum(),
+        (shown["pulls"] > 0).sum(),
+    )
+    if noise and _variance_differs(squares, freedom, noise, _VARIANCE_RATIO):
+        yield _says("a noise variance", squares / freedom, noise, "noise_variance")
+        noise = squares / freedom
+    if not prior.variance + noise:
+        return
     first, variance = shown["reward"][shown["pulls"] == 0], prior.variance + noise
     shift = (first.mean() - prior.mean) / max(variance, first.var(ddof=0)) ** 0.5
     if abs(shift) > _SHIFT_IN_DEVIATIONS and _is_beyond_chance(shift * len(first) ** 0.5):
         yield _says("a prior mean", first.mean(), prior.mean, "mean")
     squares, freedom = first.var(ddof=0) * len(first), len(first) - 1
     ratio = (_VARIANCE_RATIO * prior.variance + noise) / variance
-    if _variance_differs(squares, freedom, variance, ratio):
+    if prior.variance and _variance_differs(squares, freedom, variance, ratio):
         seen = max(squares / freedom - noise, 0)
         yield _says("a prior variance", seen, prior.variance, "variance")
-
-
-def _outlier(trials: pd.DataFrame, rewards: pd.Series) -> list[str]:
-    distances = (rewards - rewards.median()).abs()
-    deviation = distances.quantile(0.95) / 2
-    if len(rewards) < 40 or not 0 < _OUTLIER_IN_DEVIATIONS * deviation < distances.max():
-        return []
-    trial = trials.loc[distances.idxmax()]
-    return [
-        f"The reward {trial['reward']:g} of {describe(trial)} (row {trial['row']}) is far from "
-        "the others. If it stands for a missing value, empty its cell."
-    ]
 
 
 def _beta(prior: priors.Beta, shown: pd.DataFrame) -> Iterator[str]:

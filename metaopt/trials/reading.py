@@ -1,6 +1,5 @@
 """From a file or a DataFrame to one tidy row for each trial. Nothing here needs JAX."""
 
-import codecs
 import dataclasses
 import os
 from collections.abc import Sequence
@@ -9,33 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from metaopt import checks
 from metaopt.checks import UsageError
-from metaopt.trials import coding, columns, episodes, table
-from metaopt.trials.columns import Given
+from metaopt.trials import coding, columns, episodes, rewards, table
+from metaopt.trials.layout import Layout
 from metaopt.trials.remarks import Remarks, counted, some
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Layout:
-    """What the user says about their table. `score_trials` describes the fields."""
-
-    columns: Given | None = None
-    arms: Sequence[Any] | None = None
-    missed: Sequence[Any] = ()
-    forced: int = 0
-    encoding: str | None = None
-
-    def __post_init__(self) -> None:
-        checks.count(0, forced=self.forced)
-        if np.ndim(self.missed) == 0:
-            object.__setattr__(self, "missed", [self.missed])
-        if self.arms is not None and np.ndim(self.arms) != 1:
-            raise UsageError(f"arms must be a list of labels, got {self.arms!r}.")
-        try:
-            codecs.lookup(self.encoding or "utf-8")
-        except LookupError as error:
-            raise UsageError(f"Unknown encoding {self.encoding!r}. Try cp1252.") from error
 
 
 def read(
@@ -48,6 +24,8 @@ def read(
         binary: Whether the task's rewards are wins and losses.
     """
     given = columns.requested(layout.columns)
+    if layout.forced:  # The user has said which trials were forced, so no column is suspected.
+        given = given | {"free": given.get("free", [])}
     if isinstance(source, pd.DataFrame):
         return _tidy(table.from_frame(source, given, remarks), layout, priors, binary, remarks)
     if not isinstance(source, str | os.PathLike):
@@ -63,23 +41,25 @@ def read(
 def _tidy(
     cells: table.Table, layout: Layout, priors: Sequence[Any], binary: bool, remarks: Remarks
 ) -> pd.DataFrame:
+    cells = dataclasses.replace(cells, notation=cells.notation._replace(decimal=layout.decimal))
     trials = episodes.arrange(cells, remarks)
     source = trials.pop("source").to_numpy()
     recorded = source >= 0
 
-    def by_trial(by_row: Any, if_absent: Any) -> np.ndarray:
-        return np.where(recorded, np.asarray(by_row)[source], if_absent)
+    def by_trial(values: Any, if_absent: Any) -> np.ndarray:
+        return np.where(recorded, np.asarray(values)[source], if_absent)
 
-    keys = np.empty(recorded.sum(), int)
-    keys[source[recorded]] = trials["key"][recorded]
-    labels = coding.choices(cells, layout.missed, remarks)
+    by_row = trials[recorded].iloc[np.argsort(source[recorded])]
+    keys, subjects = by_row["key"].to_numpy(), by_row["subject"].to_numpy()
+    labels = coding.choices(cells, layout, len(priors), remarks)
     arms = coding.arms(labels, keys, priors, layout.arms, remarks)
     trials["row"] = pd.arrays.IntegerArray(by_trial(labels.index, 0), ~recorded)
     trials["choice"] = by_trial(cells["choice"], "")
     trials["arm"] = by_trial(arms, coding.NO_ARM)
-    rewards = coding.rewards(cells, arms != coding.NO_ARM, binary, remarks)
-    trials["reward"] = by_trial(rewards, np.nan)
-    forced = by_trial(coding.forced(cells, remarks), False) | (trials["step"] < layout.forced)
+    paid = rewards.read(cells, arms != coding.NO_ARM, subjects, layout, binary, remarks)
+    trials["reward"] = by_trial(paid, np.nan)
+    forced = by_trial(coding.forced(cells, labels, remarks), False)
+    forced |= trials["step"].to_numpy() < layout.forced
     status = np.select([trials["arm"] == coding.NO_ARM, forced], [2, 1], 0)
     trials["status"] = pd.Categorical.from_codes(status, ["scored", "forced", "missed"])
     _describe(trials, remarks)
@@ -98,7 +78,11 @@ def _describe(trials: pd.DataFrame, remarks: Remarks) -> None:
     if not tally["forced"]:
         remarks.reading["forced"] = "none; --forced=N marks the first N trials of each episode"
     if count == len(trials) > 1:
-        remarks.warnings.append("Every episode has one trial. Check the columns that were used.")
+        remarks.doubt(
+            "single_trials",
+            f"Every episode has one trial, with {remarks.reading['columns']}. Name other columns "
+            "with --column=subject=NAME or --column=episode=NAME, or rule one out with no NAME.",
+        )
     missed = trials["status"] == "missed"
     unpaid = trials["reward"].isna() & ~missed
     for where, what in (missed, "with no choice, not scored"), (unpaid, "with no reward"):

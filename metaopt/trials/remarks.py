@@ -1,16 +1,44 @@
 """What the reader tells the user, so that no file is misread in silence."""
 
 import dataclasses
-from collections.abc import Iterable, Sized
+from collections.abc import Collection, Iterable, Sized
 from itertools import islice
+
+from metaopt.checks import UsageError
+
+# The readings that are in doubt until the user accepts them by name.
+DOUBTS = {
+    "unseen_rewards": "the player saw no reward on those trials",
+    "own_labels": "each episode has labels of its own",
+    "two_rewards": "they are Gaussian all the same",
+    "outliers": "it was really paid",
+    "empty_is_free": "zeros and empty cells are both free choices",
+    "names": "it is a name of its own",
+    "skips": "the numbers only give the order",
+    "single_trials": "every episode really had one trial",
+    "line_breaks": "it really is one cell",
+    "padding": "they are not trials",
+}
 
 
 @dataclasses.dataclass
 class Remarks:
-    """`reading` says how each aspect of the data was read, and `warnings` what looks wrong."""
+    """`reading` says how each aspect of the data was read, and `warnings` what looks unusual.
 
+    A reading that could give a wrong gap is never just a warning, but a `doubt`.
+    """
+
+    accepted: Collection[str] = ()
     reading: dict[str, str] = dataclasses.field(default_factory=dict)
     warnings: list[str] = dataclasses.field(default_factory=list)
+
+    def doubt(self, name: str, cause: str) -> None:
+        """Refuse, unless the user has accepted this one of the `DOUBTS`."""
+        if name not in self.accepted:
+            raise UsageError(f"{cause} If {DOUBTS[name]}, give --accept={name}.")
+
+    def note(self, aspect: str, how: str) -> None:
+        self.reading[aspect] = "; ".join(filter(None, [self.reading.get(aspect), how]))
 
 
 def some(items: Iterable, limit: int = 6, total: int | None = None) -> str:

@@ -4,8 +4,9 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import pandas as pd
+
+from metaopt.analysis import statistics
 
 FORMAT_VERSION = 1
 _MAX_LISTED_MISSES = 10_000
@@ -41,7 +42,13 @@ class TrialScores:
     @property
     def gap_stderr(self) -> float:
         """Its standard error, over subjects if there are several, and else over episodes."""
-        return self._stderr("gap")
+        return self._summary("gap")["gap_stderr"]
+
+    @property
+    def gap_interval(self) -> tuple[float, float]:
+        """Its 95% interval, which for few subjects is far wider than two standard errors."""
+        found = self._summary("gap")
+        return found["gap_low"], found["gap_high"]
 
     @property
     def stderr_over(self) -> str:
@@ -50,13 +57,7 @@ class TrialScores:
     @property
     def references(self) -> dict[str, dict[str, float]]:
         """The gap of each reference player, had it made each choice after the recorded history."""
-        return {
-            name: {
-                "gap": float(self.episodes[f"gap_{name}"].mean()),
-                "gap_stderr": self._stderr(f"gap_{name}"),
-            }
-            for name in players(self.trials)
-        }
+        return {name: self._summary(f"gap_{name}") for name in players(self.trials)}
 
     def to_frame(self) -> pd.DataFrame:
         """The table of subjects."""
@@ -70,8 +71,7 @@ class TrialScores:
             "format": FORMAT_VERSION,
             "task": self.task,
             "source": self.source,
-            "gap": self.gap,
-            "gap_stderr": self.gap_stderr,
+            **self._summary("gap"),
             "stderr_over": self.stderr_over,
             "optimal_share": float(self.trials["optimal"].mean()),
             "episodes": len(self.episodes),
@@ -85,20 +85,24 @@ class TrialScores:
         }
 
     def __repr__(self) -> str:
+        low, high = self.gap_interval
         return (
-            f"TrialScores(gap={self.gap:.4g} ± {self.gap_stderr:.2g}, subjects="
+            f"TrialScores(gap={self.gap:.4g}, 95% from {low:.4g} to {high:.4g}, subjects="
             f"{len(self.subjects)}, episodes={len(self.episodes)}, warnings={len(self.warnings)})"
         )
 
-    def _stderr(self, column: str) -> float:
+    def _summary(self, column: str) -> dict[str, float]:
         # A subject's episodes are alike, so each subject counts as one cluster.
-        values = self.episodes[column].dropna()
-        errors = values - values.mean()
-        if self.stderr_over == "subjects":
-            errors = errors.groupby(self.episodes["subject"]).sum()
-        if len(errors) < 2:
-            return np.nan
-        return float(np.sqrt((errors**2).sum() * len(errors) / (len(errors) - 1)) / len(values))
+        scored = self.episodes.dropna(subset=column)
+        clusters = (
+            pd.factorize(scored["subject"])[0] if self.stderr_over == "subjects" else scored.index
+        )
+        gap, half = (
+            float(scored[column].mean()),
+            statistics.clustered_margin(scored[column], clusters),
+        )
+        stderr = statistics.clustered_stderr(scored[column], clusters)
+        return {"gap": gap, "gap_stderr": stderr, "gap_low": gap - half, "gap_high": gap + half}
 
 
 def players(trials: pd.DataFrame) -> list[str]:

@@ -13,10 +13,11 @@ from metaopt.bayes.stationary import conjugate_arms
 from metaopt.checks import UsageError
 from metaopt.envs.registry import make_env
 from metaopt.envs.stationary import priors
-from metaopt.envs.stationary.bandits import BanditTask
+from metaopt.envs.stationary.bandits import BanditTask, UsualDiscount
 from metaopt.subclasses import overridden
 from metaopt.trials import gaps, prior_checks, reading, scores
 from metaopt.trials.columns import Given
+from metaopt.trials.layout import Layout
 from metaopt.trials.remarks import Remarks, counted, some
 from metaopt.trials.scores import TrialScores
 from metaopt.types import Environment
@@ -36,41 +37,60 @@ def score_trials(
     forced: int = 0,
     fixed_horizon: bool = False,
     encoding: str | None = None,
+    decimal: str | None = None,
+    win: float | None = None,
+    empty_reward: float | None = None,
+    accept: Sequence[str] = (),
 ) -> TrialScores:
     """Find what each recorded choice loses to the Bayes-optimal one, after the same history.
 
     Args:
         trials: A delimited text file or a DataFrame, with one row for each trial.
         task: The bandit that the players faced, by name or as an object.
-        options: The named task's settings, such as `variance` or `discount`.
-        columns: The column for any of the roles `subject`, `episode`, `trial`, `choice`, `reward`
-            and `forced`. None rules a role out. The first two may take a list of columns.
+        options: The named task's settings, such as `variance`. All trials count equally, unless
+            the task is given a `discount`.
+        columns: The column for any of the roles `subject`, `episode`, `trial`, `choice`, `reward`,
+            `forced`, `free` and `forced_arm`. None rules a role out. The first two may take a list.
         arms: The labels of the arms, in the task's order.
         missed: Choices that stand for a missed trial, beside empty cells, NA and the like.
         forced: How many trials at the start of every episode were forced.
         fixed_horizon: The players expected the task's horizon in every episode, so shorter ones
             were cut short. By default each episode's horizon is its own length.
         encoding: That of the file, if it is not UTF-8 or UTF-16.
+        decimal: The decimal mark, "." or ",". The other one then separates thousands.
+        win: On a Bernoulli task, the reward that stands for a win.
+        empty_reward: What an empty reward after a choice stands for, such as 0.
+        accept: Doubtful readings that are right for this table. A refusal gives their names.
 
     Returns:
         The gaps by trial, episode and subject, with how the data were read.
 
     Example:
         >>> trials = pandas.DataFrame({"choice": ["left", "right"], "reward": [1, 0]})
-        >>> round(score_trials(trials, "bandit_bernoulli_uniform", {"discount": 1}).gap, 4)
+        >>> round(score_trials(trials, "bandit_bernoulli_uniform").gap, 4)
         0.1667
     """
     checks.flag(fixed_horizon=fixed_horizon)
     options = dict(options or {})
     name, env = _bandit(task, options)
-    layout = reading.Layout(
-        columns=columns, arms=arms, missed=missed, forced=forced, encoding=encoding
+    layout = Layout(
+        columns=columns,
+        arms=arms,
+        missed=missed,
+        forced=forced,
+        encoding=encoding,
+        decimal=decimal,
+        win=win,
+        empty_reward=empty_reward,
+        accept=accept,
     )
-    remarks = Remarks()
+    remarks = Remarks(layout.accept)
     table = reading.read(trials, layout, env.arms, isinstance(env.arms[0], priors.Beta), remarks)
     lengths = table.groupby("key")["step"].transform("size")
     table["horizon"] = _horizons(lengths, table, env, "horizon" in options, fixed_horizon, remarks)
-    remarks.reading["task"] = _describe(env)
+    remarks.reading["task"] = _describe(env, int(table["horizon"].max()))
+    if isinstance(env.arms[0], priors.Normal):
+        prior_checks.refuse_misfits(env.arms, table, remarks)  # type: ignore[arg-type]
     remarks.warnings += prior_checks.contradictions(env.arms, table)
     for warning in remarks.warnings:
         _LOG.warning("Warning: %s", warning)
@@ -104,6 +124,8 @@ def _bandit(task: Any, options: Mapping[str, Any]) -> tuple[str, BanditTask]:
         )
     if isinstance(env.arms[0], priors.Normal) and len(env.arms) > 2:
         raise UsageError(f"The optimum is known for 2 Gaussian arms, but not for {len(env.arms)}.")
+    if isinstance(env.discount, UsualDiscount):
+        env = dataclasses.replace(env, discount=1.0)
     return name, env
 
 
@@ -127,27 +149,27 @@ def _horizons(
         )
     # A stated horizon that no episode reaches can only mean that all were cut short.
     if fixed or (stated and lengths.max() < env.horizon):
-        remarks.reading["horizon"] = f"{env.horizon} in every episode; the lengths are {some(each)}"
-        if not fixed:
-            remarks.warnings.append(
-                f"No episode reaches the horizon of {env.horizon}, so all were taken to be cut "
-                "short. Leave horizon unset if the players knew each episode's length."
-            )
+        cut = ", as all were cut short" if lengths.max() < env.horizon else ""
+        remarks.reading["horizon"] = f"{env.horizon} in every episode{cut}; lengths {some(each)}"
         return env.horizon
-    remarks.reading["horizon"] = f"each episode's own length: {some(each)}"
     if stated and len(tally) > 1:
-        remarks.warnings.append(
-            f"Episodes shorter than {env.horizon} trials were scored with their own length as the "
-            f"horizon. If the players expected {env.horizon} in those too, give --fixed_horizon."
+        raise UsageError(
+            f"The horizon is {env.horizon}, but the episodes' lengths are {some(each)}. Give "
+            f"--fixed_horizon if the players expected {env.horizon} trials in all of them, or "
+            "leave horizon unset if they knew each episode's length."
         )
+    remarks.reading["horizon"] = f"each episode's own length: {some(each)}"
     return lengths
 
 
-def _describe(env: Any) -> str:
+def _describe(env: Any, horizon: int) -> str:
     def settings(arm: Any) -> str:
         return ", ".join(f"{name} {value:g}" for name, value in dataclasses.asdict(arm).items())
 
     alike = len(set(env.arms)) == 1
     arms = " and ".join(f"({settings(arm)})" for arm in env.arms[: 1 if alike else None])
     text = f"{len(env.arms)} arms {arms}, discount {env.discount:g}"
-    return text + ("; set discount=1 if all trials counted equally" if env.discount < 1 else "")
+    if env.discount < 1:
+        return text
+    planned = gaps.gittins_discount(horizon)
+    return f"{text}, so all trials count equally; gittins has the indices of {planned:.4g}"

@@ -2,33 +2,25 @@
 
 import csv
 import dataclasses
-import itertools
 import json
 import os
 import re
-import statistics
-import unicodedata
-import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import NamedTuple, TextIO
 
-import numpy as np
 import pandas as pd
 
 from metaopt.checks import UsageError
-from metaopt.trials import columns
-from metaopt.trials.remarks import Remarks, counted, quoted
+from metaopt.trials import cells, columns, delimited
+from metaopt.trials.delimited import Given
+from metaopt.trials.remarks import Remarks, counted, quoted, some
 
 MAX_ROWS = 20_000_000
-_SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars", " ": "spaces"}
+TOTAL = r"(?i)(grand )?(totals?|sum|mean|average):?"
 _OTHER_FORMATS = ".xlsx .xlsm .xls .ods .numbers .mat .parquet .json .jsonl .pkl .npz .gz .zip"
-_MAX_LINES_ABOVE = 200
-_CELLS_AT_ONCE = 2_000_000
-_TOTAL = r"(?i)(grand )?(totals?|sum|mean|average):?"
-_HINT_OF_FORCING = re.compile(r"forced|instructed|(?<![a-z])free(?![a-z])|freechoice|isfree", re.I)
-
-Given = Mapping[str, list[str]]
+_FORCING_NAME = re.compile(r"forced|instructed|(?<![a-z])free(?![a-z])|freechoice|isfree", re.I)
+_FORCING_CELL = re.compile(r"forced|instructed|free([ _-]?(choice|trial))?$", re.I)
+_MAX_KINDS_OF_TRIAL = 12
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,12 +30,11 @@ class Table:
     Attributes:
         roles: The columns of each role that was found.
         unused: The names of the other columns.
-        separator: That of the file, if there was one.
     """
 
     roles: Mapping[str, list[pd.Series]]
     unused: list[str]
-    separator: str | None = None
+    notation: cells.Notation = dataclasses.field(default_factory=cells.Notation)
 
     def get(self, role: str) -> pd.Series | None:
         return self.roles[role][0] if role in self.roles else None
@@ -52,20 +43,13 @@ class Table:
         return self.roles[role][0]
 
 
-class _Header(NamedTuple):
-    names: list[str]
-    separator: str
-    row: int  # Counted from 1, as a spreadsheet does.
-    last_line: int  # A quoted cell can span lines.
-
-
 def from_frame(frame: pd.DataFrame, given: Given, remarks: Remarks) -> Table:
     """Rows are numbered by position, from 0."""
     levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
     frame = (frame.reset_index(levels) if levels else frame).reset_index(drop=True)
-    header = [_clean(str(name)) for name in frame.columns]
+    header = [cells.clean(str(name)) for name in frame.columns]
     remarks.reading["table"] = "a DataFrame, whose rows are counted from 0"
-    step = _CELLS_AT_ONCE // max(len(header), 1)
+    step = delimited.CELLS_AT_ONCE // max(len(header), 1)
     parts = (frame.iloc[i : i + step] for i in range(0, len(frame), step))
     texts = (part.astype(str).where(part.notna(), "") for part in parts)
     return _collect(header, texts, given, remarks)
@@ -81,20 +65,20 @@ def from_file(path: Path, given: Given, encoding: str | None, remarks: Remarks) 
     with path.open("rb") as start:
         encoding = encoding or json.detect_encoding(start.read(4))  # UTF-8, -16 or -32.
     try:
-        with path.open(encoding=encoding) as file, warnings.catch_warnings():
-            warnings.simplefilter("ignore", pd.errors.ParserWarning)  # Long rows are refused below.
-            header = _find_header(list(itertools.islice(file, _MAX_LINES_ABOVE)), given)
-            separated = f"separated by {_SEPARATORS[header.separator]}"
+        with path.open(encoding=encoding) as file, delimited.long_cells():
+            header = delimited.find_header(file, given)
+            separated = f"separated by {delimited.SEPARATORS[header.separator]}"
             remarks.reading["table"] = f"{separated}, with the header in row {header.row}"
-            table = _collect(header.names, _parts_below(header, file), given, remarks)
+            parts = delimited.parts_below(header, file, given, remarks)
+            table = _collect(header.names, parts, given, remarks, may_be_padded=True)
     except UnicodeError as error:
         raise UsageError(
             f"It is not text in the encoding {encoding}. Save it as CSV UTF-8, or name its "
             "encoding, such as --encoding=cp1252 for a Western European Excel."
         ) from error
-    except (pd.errors.ParserError, csv.Error) as error:
+    except csv.Error as error:
         raise UsageError(f"It is not a well-formed table: {str(error).strip()}") from error
-    return dataclasses.replace(table, separator=header.separator)
+    return dataclasses.replace(table, notation=cells.Notation(header.separator))
 
 
 def checked_path(path: str | os.PathLike[str]) -> Path:
@@ -104,127 +88,107 @@ def checked_path(path: str | os.PathLike[str]) -> Path:
     return path
 
 
-def _find_header(lines: list[str], given: Given) -> _Header:
-    """The first row, under any separator, that names the most roles."""
-    rows = {separator: list(_split(lines, separator)) for separator in _SEPARATORS}
-    if not all(rows.values()):
-        raise UsageError("It is empty.")
-    widths = {
-        separator: statistics.mode([len(row.names) for row in each] or [0])
-        for separator, each in rows.items()
-    }
-    # A title may mention choices and rewards, and splits into words as a header would.
-    if widths[" "] < 2 or any(widths[separator] > 1 for separator in ";\t|"):
-        del rows[" "]
-
-    def merit(row: _Header) -> tuple:
-        found, width = columns.candidates(row.names, given), widths[row.separator]
-        required = sum(bool(found[role]) for role in columns.REQUIRED)
-        roles = sum(map(bool, found.values()))
-        return required, roles, len(row.names) == width > 1, row.separator != " ", width
-
-    return max(itertools.chain(*rows.values()), key=merit)
-
-
-def _split(lines: list[str], separator: str) -> Iterator[_Header]:
-    """The rows that are not blank."""
-    stripped = (line.strip(" \n") + "\n" for line in lines)
-    reader = csv.reader(stripped, delimiter=separator, skipinitialspace=True)
-    for row, cells in enumerate(reader, 1):
-        if any(names := [_clean(cell) for cell in cells]):
-            yield _Header(names, separator, row, reader.line_num)
-
-
-def _parts_below(header: _Header, file: TextIO) -> Iterator[pd.DataFrame]:
-    file.seek(0)
-    for _ in range(header.last_line):
-        file.readline()
-    width = len(header.names)
-    # A spare column shows a row with too many cells, as when a decimal comma splits a number.
-    with pd.read_csv(
-        file,
-        sep=r"\s+" if header.separator == " " else header.separator,
-        header=None,
-        names=range(width + 1),
-        index_col=False,
-        dtype=object,
-        na_filter=False,
-        skip_blank_lines=False,
-        skipinitialspace=True,
-        chunksize=max(_CELLS_AT_ONCE // width, 1),
-    ) as parts:
-        for part in parts:
-            part.index += header.row + 1
-            if len(long := part.index[part[width].str.strip() != ""]):
-                raise UsageError(
-                    f"Row {long[0]} has more cells than the header's {width}. Does a cell hold "
-                    f"{_SEPARATORS[header.separator]} without quotes, or is a name missing?"
-                )
-            yield part.drop(columns=width)
-
-
 def _collect(
-    header: list[str], parts: Iterable[pd.DataFrame], given: Given, remarks: Remarks
+    header: list[str],
+    parts: Iterable[pd.DataFrame],
+    given: Given,
+    remarks: Remarks,
+    may_be_padded: bool = False,
 ) -> Table:
     places = columns.assign(header, given)
     used = sorted({place for each in places.values() for place in each})
-    kept: list[pd.DataFrame] = []
-    skipped, rows = [], 0
+    # With nothing to say whose trial it is, a missed one is a row of empty cells.
+    is_bare = not places.keys() & {"subject", "episode", "trial"}
+    kept, rows, blank_lines = [], 0, []
     for part in parts:
         part = part.set_axis(range(len(header)), axis=1)
-        if not kept:
-            _look_for_forcing(header, part, places, remarks)
-        cells = pd.DataFrame({place: _cleaned(part[place]) for place in {0, *used}})
-        is_blank, is_other = _rows_without_trials(header, places, part, cells)
-        kept.append(cells.loc[~is_blank & ~is_other, used])
-        skipped += list(cells.index[is_other & ~is_blank])
+        has_cells, part = part[1].notna(), part.where(part.notna(), "")
+        if not (given.keys() | places.keys()) & {*columns.FORCING}:
+            _refuse_signs_of_forcing(header, part.drop(columns=used))
+        texts = pd.DataFrame({p: cells.mapped(part[p], cells.clean) for p in {0, *used}})
+        is_empty = (texts == "").all(axis=1)
+        is_empty[is_empty] = part[is_empty].map(str.strip).eq("").all(axis=1).to_numpy(bool)
+        is_blank = is_empty & ~(has_cells & is_bare)
+        kept.append(texts.assign(is_empty=is_empty)[~is_blank])
+        blank_lines += list(texts.index[is_blank & is_bare])
         if (rows := rows + len(part)) > MAX_ROWS:
             raise UsageError(f"It has over {MAX_ROWS:,} rows. Score the subjects in groups.")
-    if not sum(map(len, kept)):
+    if all(part["is_empty"].all() for part in kept):
         raise UsageError("There are no trials below the header.")
-    cells = pd.concat(kept)
-    roles = {role: [cells[p].rename(header[p]) for p in each] for role, each in places.items()}
+    texts = pd.concat(kept)
+    is_other = _hold_no_trial(header, places, texts)
+    if may_be_padded:
+        is_other |= _padding(texts["is_empty"], remarks)
+    if is_other.all():
+        raise UsageError("There are no trials below the header.")
+    skipped = sorted([*texts.index[is_other], *(r for r in blank_lines if r < texts.index[-1])])
+    roles = {
+        role: [texts.loc[~is_other, p].rename(header[p]) for p in each]
+        for role, each in places.items()
+    }
     table = Table(roles, [name for place, name in enumerate(header) if name and place not in used])
     _describe(table, skipped, remarks)
     return table
 
 
-def _rows_without_trials(
-    header: list[str], places: Mapping[str, list[int]], part: pd.DataFrame, cells: pd.DataFrame
-) -> tuple[pd.Series, pd.Series]:
-    """Which rows are blank, and which repeat the header or hold a comment, a total or the like."""
+def _hold_no_trial(
+    header: list[str], places: Mapping[str, list[int]], texts: pd.DataFrame
+) -> pd.Series:
+    """Which rows repeat the header, or hold a comment, a total or the like."""
     telling = [place for role in ("trial", "choice", "reward") for place in places.get(role, ())]
-    is_silent = (cells[telling] == "").all(axis=1)
-    is_blank = is_silent.copy()
-    is_blank[is_silent] = part[is_silent].map(str.strip).eq("").all(axis=1).to_numpy(bool)
-    is_header = (cells[telling] == [header[place] for place in telling]).all(axis=1)
-    starts = pd.Series(cells[0].unique(), dtype=object)
-    is_total = cells[0].isin(starts[starts.str.fullmatch(_TOTAL)])
-    is_total &= (cells[0] != cells[0].shift(1)) & (cells[0] != cells[0].shift(-1))  # Or a name.
-    is_comment = cells[0].isin(starts[starts.str.startswith(("#", "```"))])
-    is_comment &= (cells[[place for place in telling if place]] == "").all(axis=1)
+    is_header = (texts[telling] == [header[place] for place in telling]).all(axis=1)
+    is_silent = (texts[[place for place in telling if place]] == "").all(axis=1)
+    starts = pd.Series(texts[0].unique(), dtype=object)
+    is_comment = texts[0].isin(starts[starts.str.startswith(("#", "```"))]) & is_silent
+    is_comment &= ~texts[0].isin(texts[0][~is_silent].unique())  # Or a subject such as #1.
+    is_total = texts[0].isin(starts[starts.str.fullmatch(TOTAL)])
+    if is_total.any():
+        is_total &= ~texts[0].isin(texts[0][_could_be_trials(places, texts, is_total)].unique())
     # With no trial numbers, a row with no choice and no reward can be a missed trial.
-    return is_blank, is_header | is_total | is_comment | (is_silent & ("trial" in places))
+    is_interlude = (texts[telling] == "").all(axis=1) & ("trial" in places)
+    return is_header | is_total | is_comment | is_interlude
 
 
-def _clean(text: str) -> str:
-    return unicodedata.normalize("NFC", text.strip())
+def _could_be_trials(
+    places: Mapping[str, list[int]], texts: pd.DataFrame, is_total: pd.Series
+) -> pd.Series:
+    """Of the rows that begin as a total does, those that may be a subject's, named Sum or so."""
+    (choice,), first = places["choice"], texts[0]
+    if choice == 0 or [0] in (places["reward"], places.get("trial")):
+        return is_total & (choice == 0) & first.duplicated(keep=False)
+    labels = cells.mapped(texts[choice], cells.label)
+    usual = set(labels[~is_total].unique()) - cells.MISSING
+    is_alone = (first != first.shift(1)) & (first != first.shift(-1))
+    is_sum = pd.to_numeric(labels.where(is_total), errors="coerce").notna() & ~labels.isin(usual)
+    is_numbered = (texts[places.get("trial", [])] != "").any(axis=1)
+    is_missed = (labels == "") & (texts[places["reward"][0]] == "") & is_numbered
+    return is_total & (is_missed | ((labels != "") & ~(is_sum & is_alone & (len(usual) > 1))))
 
 
-def _cleaned(column: pd.Series) -> pd.Series:
-    codes, texts = pd.factorize(column)  # Equal cells then share one string.
-    return pd.Series(np.array([*map(_clean, texts)], object)[codes], column.index, dtype=object)
+def _padding(is_empty: pd.Series, remarks: Remarks) -> pd.Series:
+    """Rows of empty cells at either end, as a spreadsheet leaves them."""
+    at_an_end = is_empty.cummin() | is_empty[::-1].cummin()[::-1]
+    if at_an_end.any():
+        remarks.doubt(
+            "padding",
+            f"Row {some(is_empty.index[at_an_end])} has only empty cells. If such rows are missed "
+            "trials, write NA as their choice.",
+        )
+    return at_an_end
 
 
-def _look_for_forcing(
-    header: list[str], part: pd.DataFrame, places: Mapping[str, list[int]], remarks: Remarks
-) -> None:
-    for place, name in enumerate(header):
-        texts = [name, *part[place].iloc[:1000].unique()]
-        if "forced" not in places and any(_HINT_OF_FORCING.search(t) for t in texts if len(t) < 30):
-            remarks.warnings.append(
-                f"The column {name!r} may mark forced trials, but was not read so. If it is true "
-                f"or says 'forced' on those, give --column=forced={name}."
+def _refuse_signs_of_forcing(header: list[str], unused: pd.DataFrame) -> None:
+    for place, column in unused.items():
+        name, texts = header[place], column.unique()
+        if len(texts) > _MAX_KINDS_OF_TRIAL or max(map(len, texts)) > 30 or not any(texts):
+            continue
+        marks = len(texts) > 1 and any(_FORCING_CELL.match(text.strip()) for text in texts)
+        if marks or _FORCING_NAME.search(name):
+            raise UsageError(
+                f"The column {name!r} may mark forced trials. Give --column=forced={name} if it "
+                f"is true or says 'forced' on those, --column=free={name} if it is true on the "
+                "others, --forced=N if each episode began with N, or --column=forced= if none was "
+                "forced."
             )
 
 
@@ -236,7 +200,8 @@ def _describe(table: Table, skipped: list[int], remarks: Remarks) -> None:
     unused = f"; not used: {quoted(table.unused, 12)}" if table.unused else ""
     remarks.reading["columns"] = "; ".join(found) + unused
     if skipped:
-        remarks.reading["table"] += (
-            f"; {counted(len(skipped), 'row')} with no trial left out (totals, comments, "
-            f"repeated headers), first row {skipped[0]}"
+        remarks.note(
+            "table",
+            f"{counted(len(skipped), 'row')} with no trial left out (totals, comments, repeated "
+            f"headers, blank lines): row {some(skipped, 20)}",
         )

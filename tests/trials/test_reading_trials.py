@@ -4,6 +4,7 @@ import pytest
 
 from metaopt.checks import UsageError
 from metaopt.trials import reading
+from metaopt.trials.layout import Layout
 from metaopt.trials.remarks import Remarks
 
 CLEAN = """subject,block,trial,choice,reward,rt
@@ -26,8 +27,9 @@ def read(tmp_path):
             path = tmp_path / "trials.csv"
             path.write_bytes(content.encode() if isinstance(content, str) else content)
             content = path
-        remarks = Remarks()
-        trials = reading.read(content, reading.Layout(**layout), priors, binary, remarks)
+        layout = Layout(**layout)
+        remarks = Remarks(layout.accept)
+        trials = reading.read(content, layout, priors, binary, remarks)
         return trials, " ".join(remarks.reading.values()), " ".join(remarks.warnings)
 
     return read
@@ -52,6 +54,9 @@ FORMS = {
     "a row of instructions": HEADER + "007,,,,,5000\n" + BODY,
     "comments and a total": "# pilot\n" + CLEAN + "# the end\nTotal,8,9,9,19.75,1950\n",
     "interleaved": HEADER + "".join(ROWS[i] for i in (1, 4, 2, 0, 5, 3)),
+    "a long transcript": CLEAN.replace("310", "the game gave a reward for (that choice " * 3500),
+    "a transcript of many lines": CLEAN.replace("310", '"You chose 2, and won\n\n""3"", so, on"'),
+    "a quote within a cell": CLEAN.replace("310", '5" wide').replace("330", '7" wide'),
     "typographic minus": CLEAN.replace("-", "−"),
     "labels": CLEAN.replace(",2,-1", ",Right,-1")
     .replace(",2,3,", ",right,3,")
@@ -69,7 +74,7 @@ def test_files_as_people_save_them_read_alike(read, form):
     assert trials["key"].tolist() == [0, 0, 1, 1, 2, 2]
     assert trials["arm"].tolist() == [0, 1, 1, 1, 0, 0]
     assert trials["reward"].tolist() == [0.5, -1.25, 3, 2.5, 7, 8]
-    assert warnings.startswith("In the column") and warnings.endswith("remove those rows.")
+    assert not warnings
 
 
 @pytest.mark.parametrize(
@@ -96,7 +101,11 @@ def test_files_as_people_save_them_read_alike(read, form):
         (CLEAN, dict(forced=2), "nothing to score"),
         (CLEAN, dict(columns=dict(forced="rt")), "row 2.*on a forced trial"),
         (CLEAN.replace("NA", "Jürgen").encode("cp1252"), {}, "--encoding=cp1252"),
-        (CLEAN.replace("300", '"300'), {}, "not a well-formed table"),
+        (CLEAN.replace("300", '"300'), {}, "a quote in row 2 is never closed"),
+        (CLEAN.replace("310", '"').replace("340", '"'), {}, "quote in row 3 joins 4 lines"),
+        (CLEAN.replace("310", '"um').replace("320", '"so"'), {}, "quote in row 3 joins 2 lines"),
+        ('choice,note,reward\n1,",1\n2,x,0\n1,",1\n', {}, "quote in row 2 joins 3 lines"),
+        (CLEAN, dict(accept="all"), "Unknown value of accept"),
     ],
 )
 def test_a_fault_is_refused_with_its_cause(read, content, layout, message):
@@ -135,9 +144,9 @@ def test_episodes_come_from_several_columns_or_from_restarts(read):
     frame = pd.DataFrame(dict(session=[1, 1, 2, 2], block=1, choice=[0, 1] * 2, reward=1.0))
     assert read(frame.set_index("session"))[0]["episode"].tolist() == ["1 / 1"] * 2 + ["2 / 1"] * 2
     assert read(frame, columns=dict(episode=None))[0]["step"].tolist() == [0, 1, 2, 3]
-    trials, _, warnings = read("t,choice,reward\n1,1,1\n2,2,1\n1,1,1\n2,2,1\n3,2,1\n")
+    trials, how, _ = read("t,choice,reward\n1,1,1\n2,2,1\n1,1,1\n2,2,1\n3,2,1\n")
     assert trials["step"].tolist() == [0, 1, 0, 1, 2]
-    assert "no episode column" in warnings
+    assert "no episode column" in how
 
 
 @pytest.mark.parametrize(
@@ -147,8 +156,7 @@ def test_episodes_come_from_several_columns_or_from_restarts(read):
         ("2 1 2", {}, [1, 0, 1], "numbered from 1"),
         ("1 -1 1", {}, [1, 0, 1], "'-1' is arm 0"),
         ("J F f", dict(arms=["j", "F"]), [0, 1, 1], "as given"),
-        ("1 1 1", dict(priors="ab"), [0, 0, 0], "do not say which arm"),
-        ("B A Z", {}, [1, 0, 0], "labels of its own"),
+        ("B A Z", dict(accept="own_labels"), [1, 0, 0], "labelled anew"),
     ],
 )
 def test_arms_are_numbered_or_labelled(read, choices, options, arms, said):
@@ -167,6 +175,105 @@ def test_two_rewards_are_a_win_and_a_loss(read, rewards):
 
 def test_forced_trials_are_marked_or_suspected(read):
     frame = pd.DataFrame(dict(kind=["forced", "free", "free"], choice=[1, 2, 1], reward=0.5))
-    assert "--column=forced=kind" in read(frame)[2]
+    with pytest.raises(UsageError, match="--column=forced=kind"):
+        read(frame)
     for layout in dict(columns=dict(forced="kind")), dict(forced=1):
         assert read(frame, **layout)[0]["status"].tolist() == ["forced", "scored", "scored"]
+
+
+@pytest.mark.parametrize("name", ["Sum", "Total", "mean", "#1"])
+@pytest.mark.parametrize("numbered", [False, True])
+def test_a_subject_may_be_named_like_a_total_or_a_comment(read, name, numbered):
+    frame = pd.DataFrame(
+        dict(subject=["ann", name] * 3, choice=[1, 2, 2, None, 1, 1], reward=[1, 0, 1, None, 0, 1])
+    )
+    frame = frame.assign(trial=[1, 1, 2, 2, 3, 3]) if numbered else frame
+    trials = read(frame.to_csv(index=False))[0]
+    assert trials["subject"].tolist() == ["ann"] * 3 + [name] * 3
+
+
+def test_a_total_is_left_out_by_its_row(read):
+    for total in "Total,,1", "Sum,3,1":
+        trials, how, _ = read(f"subject,choice,reward\nann,1,1\nann,2,0\n{total}\n")
+        assert len(trials) == 2 and "row 4" in how
+
+
+def test_with_only_two_columns_an_empty_row_is_a_missed_trial(read):
+    frame = pd.DataFrame(dict(choice=[1, None, 2], reward=[1, None, 0]))
+    for content in frame, frame.to_csv(index=False), frame.to_csv(index=False, sep="\t"):
+        assert read(content)[0]["status"].tolist() == ["scored", "missed", "scored"]
+
+
+def test_labels_in_fixed_sets_are_each_episodes_own(read):
+    frame = pd.DataFrame(dict(game=[1, 1, 2, 2, 3], choice=list("BAYZZ"), reward=0.5))
+    assert read(frame)[0]["arm"].tolist() == [1, 0, 0, 1, 0]
+
+
+def rows(text):
+    return text.replace(" ", "\n") + "\n"
+
+
+FORCED_ARMS = "choice,reward,forced 0,1,0 1,0,1 1,1,"
+BLANK_LOSSES = "choice,reward 1,1 2, 2,1"
+BINARY = dict(binary=True)
+
+
+@pytest.mark.parametrize(
+    ("text", "task", "option", "answer", "column", "expected"),
+    [
+        (
+            "choice,reward safe,0 risky,1",
+            dict(priors="ab"),
+            "arms",
+            ["safe", "risky"],
+            "arm",
+            [0, 1],
+        ),
+        ("choice,reward 1,0 1,1", dict(priors="ab"), "arms", [0, 1], "arm", [1, 1]),
+        (BLANK_LOSSES, BINARY, "empty_reward", 0, "reward", [1, 0, 1]),
+        (BLANK_LOSSES, BINARY, "accept", "unseen_rewards", "reward", [1, np.nan, 1]),
+        ("choice,reward 1,3 2, 2,7", {}, "empty_reward", 0, "reward", [3, 0, 7]),
+        (
+            "id,choice,reward a,1,1 a,2,0 b,1, b,1, b,2, b,1,1",
+            *(BINARY, "empty_reward", 0, "reward", [1, 0, 0, 0, 0, 1]),
+        ),
+        ("choice,reward 1,1 9, 1,0", BINARY, "missed", 9, "arm", [0, -1, 0]),
+        ("choice,reward 1,1 2,2", BINARY, "win", 1, "reward", [1, 0]),
+        ("choice;reward 1;1.200 2;900", {}, "decimal", ",", "reward", [1200, 900]),
+        ("choice;reward 1;1.200 2;900", {}, "decimal", ".", "reward", [1.2, 900]),
+        ('choice,reward 1,"1,200.5" 2,9', {}, "decimal", ".", "reward", [1200.5, 9]),
+        (FORCED_ARMS, {}, "column", dict(forced_arm="forced"), "status", "forced forced scored"),
+        (FORCED_ARMS, {}, "accept", "empty_is_free", "status", "scored forced scored"),
+        (
+            "choice,reward,free 1,1,0 2,0,1",
+            {},
+            "column",
+            dict(free="free"),
+            "status",
+            "forced scored",
+        ),
+        (
+            "choice,reward,free 1,1,0 2,0,1",
+            {},
+            "column",
+            dict(forced=None),
+            "status",
+            "scored scored",
+        ),
+        ("game,choice,reward 1,1,1 1,2,0 2,1,1 2,0,0", {}, "missed", 0, "arm", [0, 1, 0, -1]),
+        ("id,t,choice,reward Al,1,1,1 Al,2,2,0 al,3,1,1", {}, "accept", "names", "step", [0, 1, 0]),
+        ("id,choice,reward al,1,1 NA,2,0 al,1,1", {}, "accept", "names", "step", [0, 1, 0]),
+        ("id,choice,reward al,0,1 al,1,0 Sum,1,1", {}, "accept", "names", "step", [0, 1, 0]),
+        ("trial,choice,reward 1,1,1 5,2,0 20,1,1", {}, "accept", "skips", "step", [0, 1, 2]),
+        ("id,choice,reward 1,1,1 2,2,0", {}, "column", dict(subject=None), "step", [0, 1]),
+        ("choice,reward 1,1 2,0 ,", {}, "accept", "padding", "step", [0, 1]),
+    ],
+)
+def test_a_guess_is_refused_with_the_option_that_settles_it(
+    read, text, task, option, answer, column, expected
+):
+    with pytest.raises(UsageError, match=f"--{option}"):
+        read(rows(text), **task)
+    trials = read(rows(text), **task, **{"columns" if option == "column" else option: answer})[0]
+    expected = expected.split() if isinstance(expected, str) else expected
+    np.testing.assert_array_equal(trials[column].tolist(), expected)

@@ -70,10 +70,34 @@ def test_gaps_equal_those_of_a_slow_recursion():
     np.testing.assert_allclose(scores.subjects["gap"], [np.mean(totals[:2]), totals[2], NAN])
     assert scores.gap == pytest.approx(np.mean(totals))
     assert scores.gap_stderr == pytest.approx(2 / 3 * abs(totals[2] - np.mean(totals)))
+    assert scores.gap_interval[1] - scores.gap >= stats.t.ppf(0.975, 1) * scores.gap_stderr
     # A draw from Beta(1, 2) beats one from Beta(2, 1) one time in six.
     first = scores.trials.iloc[7]
     assert first["gap_thompson"] == pytest.approx(first["gap"] / 6, rel=1e-4)
     assert first["gap_greedy"] == 0
+
+
+@pytest.mark.parametrize(
+    ("task", "discount"), [(TASK, 1), (make_env(TASK), 1), (make_env(TASK, discount=0.95), 0.95)]
+)
+def test_trials_count_equally_unless_a_discount_is_given(task, discount):
+    scores = score_trials(TRIALS, task)
+    np.testing.assert_allclose(scores.trials["gap"], slow_gaps(discount)[:, 0], atol=1e-7)
+    assert 0 <= scores.references["gittins"]["gap"] < scores.references["random"]["gap"]
+
+
+@pytest.mark.parametrize(
+    ("rewards", "options", "message"),
+    [
+        ([0, 1] * 6, {}, "--accept=two_rewards"),
+        ([*np.linspace(-1, 1, 11), -999], {}, "-999 .*row 11.*--accept=outliers"),
+        ([0, 3] * 6, dict(variance=(9, 0), noise_variance=(1, 0)), "3 .*row 1.*--arms"),
+    ],
+)
+def test_rewards_that_the_task_cannot_have_paid_are_refused(rewards, options, message):
+    frame = pd.DataFrame(dict(choice=[1, 2] * 6, reward=rewards))
+    with pytest.raises(UsageError, match=message):
+        score_trials(frame, "bandit_gaussian_wide", options)
 
 
 def test_a_stated_horizon():
@@ -82,7 +106,9 @@ def test_a_stated_horizon():
     np.testing.assert_allclose(fixed.trials["gap"], slow_gaps(0.5, 5)[:, 0], atol=1e-7)
     short = score_trials(TRIALS[7:9], TASK, options)
     np.testing.assert_allclose(short.trials["gap"], fixed.trials["gap"][7:9])
-    assert "cut short" in short.warnings[0]
+    assert "cut short" in short.reading["horizon"]
+    with pytest.raises(UsageError, match="--fixed_horizon"):
+        score_trials(TRIALS, TASK, options)
     with pytest.raises(UsageError, match="has 5 trials, but the task's horizon is 4"):
         score_trials(TRIALS, TASK, {"horizon": 4})
 

@@ -14,6 +14,13 @@ from metaopt.types import Array, Box, Discrete, Key, Spec, TimeStep
 PerArm = float | tuple[float, ...]
 
 
+class UsualDiscount(float):
+    """A discount that the user did not give, and that recorded trials therefore do without."""
+
+
+_DISCOUNT = UsualDiscount(0.95)
+
+
 class BanditState(NamedTuple):
     means: Array  # [arm]: the true expected rewards.
     time: Array
@@ -25,14 +32,18 @@ class BanditTask:
 
     arms: tuple[priors.Prior, ...]
     horizon: int = 20
-    discount: float = 0.95
+    discount: float = _DISCOUNT
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "arms", tuple(self.arms))
         checks.count(2, likelihoods.MAX_CATEGORIES, arms=len(self.arms))
-        likelihood = priors.shared_likelihood("arms", self.arms)
-        if not isinstance(likelihood, likelihoods.Bernoulli | likelihoods.Gaussian):
-            raise checks.UsageError(f"arms must pay Bernoulli or Gaussian rewards: {likelihood}.")
+        paid = dict.fromkeys(priors.likelihood_of("arms", arm) for arm in self.arms)
+        kinds = likelihoods.Bernoulli, likelihoods.Gaussian
+        if not any(all(isinstance(one, kind) for one in paid) for kind in kinds):
+            raise checks.UsageError(
+                "arms must pay Bernoulli or Gaussian rewards, and share one likelihood but for "
+                f"its noise: {', '.join(map(str, paid))}."
+            )
         checks.count(1, MAX_HORIZON, horizon=self.horizon)
         checks.fraction(discount=self.discount)
 
@@ -42,7 +53,7 @@ class BanditTask:
             observation=Box((0,)),
             action=Discrete(len(self.arms)),
             horizon=self.horizon,
-            discount=self.discount,
+            discount=float(self.discount),
             truncates=False,
         )
 
@@ -56,7 +67,10 @@ class BanditTask:
         return state, TimeStep.make(self.spec.observation.zeros())
 
     def step(self, key: Key, state: BanditState, action: Array) -> tuple[BanditState, TimeStep]:
-        reward = self.arms[0].likelihood.sample(key, state.means[action])
+        distinct = list(dict.fromkeys(arm.likelihood for arm in self.arms))
+        draws = jnp.stack([one.sample(key, state.means[action]) for one in distinct])
+        places = jnp.array([distinct.index(arm.likelihood) for arm in self.arms])
+        reward = draws[places[action] if len(distinct) > 1 else 0]
         state = state._replace(time=state.time + 1)
         observation = self.spec.observation.zeros()
         return state, TimeStep.make(observation, reward, terminated=state.time >= self.horizon)
@@ -72,7 +86,7 @@ def bernoulli(
     beta: PerArm,
     arms: int | None = None,
     horizon: int = 20,
-    discount: float = 0.95,
+    discount: float = _DISCOUNT,
 ) -> BanditTask:
     each = priors.spread("arms", arms, 2, alpha=alpha, beta=beta)
     return BanditTask(tuple(priors.Beta(**arm) for arm in each), horizon, discount)
@@ -82,11 +96,11 @@ def gaussian(
     *,
     variance: PerArm,
     mean: PerArm = 0.0,
-    noise_variance: float = 1.0,
+    noise_variance: PerArm = 1.0,
     arms: int | None = None,
     horizon: int = 20,
-    discount: float = 0.95,
+    discount: float = _DISCOUNT,
 ) -> BanditTask:
-    each = priors.spread("arms", arms, 2, mean=mean, variance=variance)
-    beliefs = tuple(priors.Normal(**arm, noise_variance=noise_variance) for arm in each)
-    return BanditTask(beliefs, horizon, discount)
+    options = {"mean": mean, "variance": variance, "noise_variance": noise_variance}
+    each = priors.spread("arms", arms, 2, **options)
+    return BanditTask(tuple(priors.Normal(**arm) for arm in each), horizon, discount)

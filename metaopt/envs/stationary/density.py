@@ -48,6 +48,8 @@ class Density:
             checks.fraction(low=self.low, high=self.high)
         if isinstance(self.likelihood, likelihoods.Exponential):
             checks.positive(low=self.low)
+        if isinstance(self.likelihood, likelihoods.Gaussian):
+            checks.positive(noise_variance=self.likelihood.noise_variance)
         checks.count(2 * MAX_SEPARATE_COMPONENTS, MAX_POINTS, points=self.points)
         nodes, log_weights = self._rule
         edges, cumulative = self._cumulative

@@ -65,7 +65,7 @@ class Gaussian:
     space: ClassVar[Box] = Box(())
 
     def __post_init__(self) -> None:
-        checks.positive(noise_variance=self.noise_variance)
+        checks.non_negative(noise_variance=self.noise_variance)
 
     def sample(self, key: Key, parameter: Array, size: Shape = ()) -> Array:
         return parameter + self.noise_variance**0.5 * jax.random.normal(key, size, jnp.float32)

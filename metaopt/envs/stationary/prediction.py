@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from metaopt import checks
-from metaopt.envs.stationary import priors
+from metaopt.envs.stationary import likelihoods, priors
 from metaopt.types import Array, Key, Spec, TimeStep
 
 MAX_HORIZON = 100_000
@@ -26,7 +26,13 @@ class PredictionTask:
     horizon: int = 20
 
     def __post_init__(self) -> None:
-        priors.shared_likelihood("prior", (self.prior,))
+        likelihood = priors.likelihood_of("prior", self.prior)
+        if isinstance(likelihood, likelihoods.Gaussian):  # Without noise there is no log loss.
+            checks.positive(noise_variance=likelihood.noise_variance)
+        prior = self.prior
+        for part in prior.components if isinstance(prior, priors.Mixture) else [prior]:
+            if isinstance(part, priors.Normal):
+                checks.positive(variance=part.variance)
         checks.count(1, MAX_HORIZON, horizon=self.horizon)
 
     @property

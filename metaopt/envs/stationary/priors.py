@@ -90,7 +90,10 @@ class Gamma:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Normal:
-    """Over the mean of Gaussian observations of variance `noise_variance`."""
+    """Over the mean of Gaussian observations of variance `noise_variance`.
+
+    On a bandit's arm either variance may be 0: its mean is then known, or it pays just its mean.
+    """
 
     mean: float
     variance: float
@@ -98,7 +101,7 @@ class Normal:
 
     def __post_init__(self) -> None:
         checks.finite(mean=self.mean)
-        checks.positive(variance=self.variance, noise_variance=self.noise_variance)
+        checks.non_negative(variance=self.variance, noise_variance=self.noise_variance)
 
     @property
     def likelihood(self) -> likelihoods.Gaussian:
@@ -162,12 +165,16 @@ class Sampled:
         return jnp.asarray(self.draw(key), jnp.float32)
 
 
+def likelihood_of(name: str, prior: Any) -> Likelihood:
+    if not follows(prior, Prior):
+        raise UsageError(f"{name}: expected a prior such as Beta(1, 1), got {prior!r}.")
+    return prior.likelihood
+
+
 def shared_likelihood(name: str, priors: tuple[Any, ...]) -> Likelihood:
     """The one likelihood of several priors."""
     for prior in priors:
-        if not follows(prior, Prior):
-            raise UsageError(f"{name}: expected a prior such as Beta(1, 1), got {prior!r}.")
-        if prior.likelihood != priors[0].likelihood:
+        if likelihood_of(name, prior) != priors[0].likelihood:
             first, other = priors[0].likelihood, prior.likelihood
             raise UsageError(f"{name} must share one likelihood, got {first} and {other}.")
     return priors[0].likelihood
