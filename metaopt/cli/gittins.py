@@ -7,7 +7,7 @@ A Bernoulli state is ALPHA,BETA. A Gaussian state is N, for posterior mean 0, po
 from absl import flags
 
 from metaopt import checks
-from metaopt.cli.common import Output, define_whole_number, required, table
+from metaopt.cli.common import Output, define_whole_number, number, required, table
 
 _STATES = {"bernoulli": ("alpha", "beta"), "gaussian": ("n",)}
 
@@ -33,7 +33,7 @@ def run(args: flags.FlagValues) -> Output:
             index = float(gittins.bernoulli_index(state[0], state[1], discount))
         else:
             index = float(gittins.gaussian_table(state[0], discount, 1)[0])
-        return Output(data | {"state": state, "index": index}, f"{index:.6f}")
+        return Output(data | {"state": state, "index": index}, number(index, 6))
 
     if family == "bernoulli":
         indices = gittins.bernoulli_table(1, 1, discount, args.size)

@@ -3,7 +3,7 @@
 import statistics
 from typing import TYPE_CHECKING, Any
 
-from metaopt.cli.common import table
+from metaopt.cli.common import number, table
 
 if TYPE_CHECKING:
     from metaopt.measuring.results import Entry, Evaluation, SeedEntry
@@ -46,9 +46,9 @@ def _seed_notes(entry: "SeedEntry") -> list[str]:
 
 def _row(label: str, entry: "Entry", notes: list[str]) -> list[Any]:
     if entry.lower is not None:
-        notes = [f"from {entry.lower:.6f} to {entry.upper:.6f}", *notes]
+        notes = [f"from {number(entry.lower, 6)} to {number(entry.upper or 0, 6)}", *notes]
     if diverged := entry.others.get("diverged"):
         notes = [*notes, f"{diverged:.0f} diverged"]
     if "training_gap" in entry.others:
-        notes = [*notes, f"{entry.others['training_gap']:.6f} from training_optimal"]
+        notes = [*notes, f"{number(entry.others['training_gap'], 6)} from training_optimal"]
     return [label, entry.value, entry.stderr, ", ".join(notes)]

@@ -16,7 +16,7 @@ from metaopt.training.runs import Run
 if TYPE_CHECKING:
     import pandas as pd
 
-_CACHE, _CACHE_VERSION = "measured.json", 2
+_CACHE, _CACHE_VERSION = "measured.json", 3
 
 
 class GroupScore(NamedTuple):

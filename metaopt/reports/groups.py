@@ -51,7 +51,12 @@ class Group:
     @property
     def task(self) -> str:
         """The task with its options, but for those that a grid varies."""
-        return ", ".join([self.experiment.task, *(f"{k}={v}" for k, v in self._options.items())])
+        shown = {
+            k: show_setting(k, v) if isinstance(v, str) else v for k, v in self._options.items()
+        }
+        return ", ".join(
+            [task_title(self.experiment.task), *(f"{k}={v}" for k, v in shown.items())]
+        )
 
     @property
     def task_title(self) -> str:

@@ -86,8 +86,9 @@ class TrialScores:
 
     def __repr__(self) -> str:
         low, high = self.gap_interval
+        interval = f", 95% from {low:.4g} to {high:.4g}" if np.isfinite(low) else ""
         return (
-            f"TrialScores(gap={self.gap:.4g}, 95% from {low:.4g} to {high:.4g}, subjects="
+            f"TrialScores(gap={self.gap:.4g}{interval}, subjects="
             f"{len(self.subjects)}, episodes={len(self.episodes)}, warnings={len(self.warnings)})"
         )
 
