@@ -20,6 +20,7 @@ def study(
     overrides: Mapping[str, Any] | None = None,
     episodes: int | None = None,
     wait: bool = True,
+    harmless_edit: bool = False,
 ) -> "Comparison | None":
     """Train a set of experiments, or resume them, and write one report on them all.
 
@@ -35,6 +36,7 @@ def study(
         episodes: The episodes behind each score and analysis, if not the default number.
         wait: When other workers hold all the remaining runs, wait for them, and take over from
             any that dies. Without it, the call then returns at once.
+        harmless_edit: Train on although your own files were edited, since no result changes.
 
     Returns:
         The report's numbers, as `metaopt.report` gives them. A call that did not wait for other
@@ -52,19 +54,18 @@ def study(
     episodes = None if episodes is None else checks.whole("episodes", episodes)
     loaded = load_study(name, {**(overrides or {}), **({} if seeds is None else {"seeds": seeds})})
     # Only now, so that a mistake in the request is refused before JAX loads.
-    import filelock
-
     from metaopt.measuring.comparisons import measure_member
     from metaopt.measuring.findings import FrozenRun, check_request
     from metaopt.reports.study_report import report_study
+    from metaopt.training import locks
     from metaopt.training.study_workers import run_study
 
     def measure(member: Member) -> None:
         measure_member(FrozenRun(path / member.folder), episodes, loaded.header.analyse, keep=True)
 
     check_request(path, episodes)
-    if run_study(loaded, path, wait=wait, after_training=measure):
+    if run_study(loaded, path, wait=wait, after_training=measure, harmless_edit=harmless_edit):
         return None
     # The first worker to arrive writes the report, and the others find it up to date.
-    with filelock.FileLock(path / ".report.lock"):
+    with locks.held(path / ".report.lock", wait=True):
         return report_study(path, episodes=episodes, keep_if_current=True)

@@ -15,6 +15,7 @@ from metaopt.cli.common import (
     required,
 )
 from metaopt.cli.report import define_episodes, joint_output
+from metaopt.cli.train import define_harmless_edit
 
 
 def define_flags(args: flags.FlagValues) -> None:
@@ -23,6 +24,7 @@ def define_flags(args: flags.FlagValues) -> None:
     define_whole_number(args, "seeds", "How many seeds every experiment has.")
     define_set(args, "--set=steps=1e5, or a grid's values, as in --set=network.width=4,16")
     define_episodes(args)
+    define_harmless_edit(args)
     flags.DEFINE_bool(
         "wait",
         True,
@@ -42,6 +44,7 @@ def run(args: flags.FlagValues) -> Output:
         overrides=parse_settings(args.set),
         episodes=args.episodes,
         wait=args.wait,
+        harmless_edit=args.harmless_edit,
     )
     if results is None:
         return Output({"report": None}, "Other workers are training the remaining runs.")

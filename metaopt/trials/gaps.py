@@ -63,7 +63,7 @@ def gaps(env: BanditTask, trials: pd.DataFrame) -> pd.DataFrame:
     players = optimum_of(dataclasses.replace(env, horizon=most_pulls)).baselines()
     if env.discount == 1:
         discount = gittins_discount(int(trials["horizon"].max()))
-        players = {"gittins": gittins_player(env.arms, discount, most_pulls)} | players
+        players = {"gittins": gittins_player(believer.arms, discount, most_pulls)} | players
     for name, player in players.items():
         chances = _in_batches(choice_chances(player, most_pulls), beliefs)
         found[f"gap_{name}"] = weights * (chances * losses).sum(-1)

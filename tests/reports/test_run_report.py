@@ -168,3 +168,18 @@ def test_training_approaches_the_optimal_agent(tmp_path, task):
     before, after = results["init"], results["final"]
     assert before["behaviour"] >= 10 * after["behaviour"]
     assert before["opt_to_rnn"]["output"] >= 5 * after["opt_to_rnn"]["output"]
+
+
+@pytest.mark.slow
+def test_each_swept_value_has_its_own_analyses(make_run, read_page, brief_maps):
+    changes = {"seeds": 4, "env.horizon": 4, "sweep.learner.learning_rate": (1e-4, 1e-2)}
+    run = make_run("bernoulli_uniform/fast", changes)
+    for _ in range(2):  # The second report replaces the first.
+        found = metaopt.report(run.path, episodes=20)
+    assert {"convergence_1", "convergence_2"} <= set(read_page(run.path).figures)
+    assert found["final"] is None and len(found["sweep"]) == 2
+    for part in found["sweep"]:
+        own = [
+            seed["final"]["behaviour"] for seed in found["seeds"] if seed["seed"] in part["seeds"]
+        ]
+        assert part["final"]["behaviour"] == pytest.approx(sum(own) / 2)
