@@ -12,8 +12,10 @@ from metaopt.analysis.divergence import Charge, charge_for
 from metaopt.analysis.episodes import Episode, discounted_mean, discounts, play
 from metaopt.bayes.optimum import Optimum, optimum_of, regrets_along
 from metaopt.bayes.policies import reference_players
+from metaopt.checks import UsageError
 from metaopt.distributions import kl
 from metaopt.episodes import prediction_percepts
+from metaopt.fingerprints import fingerprint
 from metaopt.types import Array, Distribution, Environment, Key, Memory, Percept, Policy
 
 __all__ = ["gap_function", "gaps_along", "play", "prediction_percepts", "reference_players"]
@@ -35,7 +37,8 @@ def gap_function(env: Environment) -> Callable[[Policy, Key], Array] | None:
     optimum = optimum_of(env)
     if optimum.policy is None:
         return None
-    return jax.tree_util.Partial(_episode_gaps(env), optimum.policy, charge_ahead(optimum))
+    charge = charge_ahead(optimum)
+    return jax.tree_util.Partial(_episode_gaps(env, fingerprint(env)), optimum.policy, charge)
 
 
 def charge_ahead(optimum: Optimum) -> Charge:
@@ -44,9 +47,11 @@ def charge_ahead(optimum: Optimum) -> Charge:
 
 
 @functools.lru_cache(maxsize=32)
-def _episode_gaps(env: Environment) -> Callable[[Policy, Charge, Policy, Key], Array]:
+def _episode_gaps(env: Environment, content: str) -> Callable[[Policy, Charge, Policy, Key], Array]:
     # One function object for each task, or jit would take each call's for a new program.
     def episode_gaps(optimal: Policy, charge: Charge, policy: Policy, key: Key) -> Array:
+        if fingerprint(env) != content:
+            raise UsageError("The task has changed since this gap function was made. Make another.")
         return gaps_of(env, optimal, play(env, policy, key), charge.regret)
 
     return episode_gaps

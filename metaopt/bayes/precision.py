@@ -16,7 +16,7 @@ _MAX_COUNT = 2.0**23
 _MAX_VARIANCE = 1e30
 
 
-def check_scale(prior: Any) -> None:
+def check_scale(prior: Any, horizon: int = 1) -> None:
     """Gaussian observations must not be so large that their noise is lost in rounding."""
     if not isinstance(prior.likelihood, likelihoods.Gaussian):
         return
@@ -26,11 +26,13 @@ def check_scale(prior: Any) -> None:
         parts = getattr(prior, "components", (prior,))
         size = max(abs(part.mean) + part.variance**0.5 for part in parts)
     noise = prior.likelihood.noise_variance**0.5
-    if size > _MAX_DISTANCE * noise:
+    # The errors of a running mean add up. This keeps them near 1e-3 nats at any horizon.
+    limit = _MAX_DISTANCE * min(1, 40 / horizon)
+    if size > limit * noise:
         raise UsageError(
             f"Observations of about {size:.3g}, with noise of standard deviation {noise:.3g}, are "
             f"too fine for float32, so the gap would be wrong. Their ratio may be at most "
-            f"{_MAX_DISTANCE:g}. Shifting the mean towards 0 does not change the gap."
+            f"{limit:g} at this horizon. Shifting the mean towards 0 does not change the gap."
         )
 
 

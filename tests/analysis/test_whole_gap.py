@@ -55,7 +55,9 @@ def test_the_default_horizon_holds_the_whole_loss():
         assert metaopt.make_env("toy", discount=0.999).spec.horizon == 100
 
 
-@pytest.mark.parametrize(("discount", "horizon"), [(0.999, 100), (0.9999, None)])
+@pytest.mark.parametrize(
+    ("discount", "horizon"), [(0.999, 100), pytest.param(0.9999, None, marks=pytest.mark.slow)]
+)
 def test_a_shorter_horizon_gives_an_interval(discount, horizon):
     env = one_state(discount, horizon)
     found = metaopt.score(FIRST, env, episodes=2, worst=0)
@@ -165,9 +167,24 @@ def test_divergence_hides_no_gap_from_the_score_or_the_monitor():
     found = metaopt.score(FIRST, env, episodes=40, **ALONE)
     assert found.total == pytest.approx(-2 * PLAYED) and found.gap >= PLAYED
     meter = GapMeter.create(env, key, 7)
-    logged = meter.named(meter.means(FIRST).tolist())
+    logged = meter.named(jax.jit(GapMeter.means)(meter, FIRST).tolist())
     assert logged == pytest.approx({"gap": found.gap, "monitor_diverged": 7})
-    assert gap_function(env)(FIRST, key).sum() == pytest.approx(found.gap)
+    assert jax.jit(gap_function(env))(FIRST, key).sum() == pytest.approx(found.gap)
+
+
+@pytest.mark.slow
+def test_evaluate_charges_for_divergence_and_withholds_a_wrong_gap(tmp_path):
+    tiny = {"steps": 2048, "network.width": 4, "log.rows": 1, "log.snapshots": 1}
+    run = metaopt.train("toy/ais", tmp_path, env=Paying([-1, -1], end=None), overrides=tiny)
+    found = [
+        metaopt.evaluate(run, task=Paying([-1, -1], end=None, breaks=action), episodes=5)
+        for action in (0, 1)
+    ]
+    assert [one.seeds[0].value for one in found] == [-20, -20]
+    assert any(one.seeds[0].diverged == 5 and "diverged" in one.notes[0] for one in found)
+    wrong = metaopt.evaluate(run, task=Paying([-1, -1], end=5), episodes=50)
+    assert (wrong.measure.name, wrong.optimum) == ("return", None)
+    assert wrong.seeds[0].value == pytest.approx(-PLAYED) and "not look optimal" in wrong.notes[0]
 
 
 def test_a_diverged_observation_is_not_predicted():
@@ -180,6 +197,7 @@ def test_a_diverged_observation_is_not_predicted():
     assert found.total == pytest.approx(2 * np.log(2)) and found.diverged == 5
 
 
+@pytest.mark.slow
 def test_an_edited_task_or_agent_gives_the_new_numbers():
     class Fixed:
         probs = np.array([1.0, 0.0])
@@ -198,7 +216,17 @@ def test_an_edited_task_or_agent_gives_the_new_numbers():
         ]
 
     assert gaps() == pytest.approx([PLAYED] * 3)
+    earlier = gap_function(env)
     env.pays[1] = 5
+    with pytest.raises(metaopt.UsageError, match="has changed"):
+        earlier(agent, key)
     assert gaps() == pytest.approx([5 * PLAYED] * 3)
     agent.agent.probs[:] = 0.5
     assert gaps() == pytest.approx([2.5 * PLAYED] * 3)
+
+
+def test_an_array_edited_in_place_gives_the_new_return():
+    env = Paying([1, 1], discount=1, end=None)
+    assert metaopt.score(FIRST, env, episodes=2).total == 20
+    env.pays[0] = 5
+    assert metaopt.score(FIRST, env, episodes=2).total == 100
