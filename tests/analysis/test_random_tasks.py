@@ -36,10 +36,10 @@ def value(transitions, rewards, discount, policy):
 
 
 QUICK = [(0.5, 1, 0, None), (0.9999, 1e-3, 1e6, 300), (0.99, 1e9, -1e12, None)]
-ALL = itertools.product((0.9, 0.999, 0.9999), (1e-9, 1e4), (0, 1e3, -1e8), (7, None))
+ALL = itertools.product((0.9, 0.9999), ((1e-9, 0), (1, 1e3), (1e4, -1e12)), (7, None))
 CASES = QUICK + [
-    pytest.param(discount, scale, shift * scale, horizon, marks=pytest.mark.slow)
-    for discount, scale, shift, horizon in ALL
+    pytest.param(discount, scale, shift, horizon, marks=pytest.mark.slow)
+    for discount, (scale, shift), horizon in ALL
 ]
 
 

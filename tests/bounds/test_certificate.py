@@ -192,7 +192,7 @@ def test_the_identity_abstraction_gives_exactly_zero():
 def test_corollary_3_7_is_false_as_printed():
     """Action a leads to state a, but P̂ has the actions swapped."""
     moves = np.array([np.eye(2), np.eye(2)])
-    mdp = FiniteMDP(transitions=moves, rewards=[0, 1], discount=0.9)
+    mdp = FiniteMDP(transitions=moves, rewards=[0, 1], discount=0.9, axes="SAS")
     identity = aggregation(mdp, [0, 1])
     abstraction = Abstraction(
         first_memory=[0, 1], update=identity.update, memory_metric=[[0, 10], [10, 0]]

@@ -73,7 +73,7 @@ def test_the_command_reports_every_checkpoint(tmp_path, monkeypatch):
     run = types.SimpleNamespace(
         path=tmp_path,
         env=Tabular(MDP),
-        experiment=types.SimpleNamespace(name="$odd$ \\name", task="hopper"),
+        experiment=types.SimpleNamespace(swept=lambda seed: {}, name="$odd$ \\name", task="hopper"),
         seeds=[3, 4],
         snapshot_steps=[0, 1000],
         policy=lambda seed, step: recaller(0),
