@@ -31,13 +31,16 @@ class Filter(NamedTuple):
 
     Attributes:
         sources: The state of each possible transition. `targets` holds action × states + s′.
+        wholes: Each probability, rounded to 0 or 1. `rests` holds what remains. In one float32, a
+            probability near 1 would err in the same direction at every step, and beliefs drift.
         likelihoods: [action, observation, s′]. They are 0 where the episode would have ended.
         first_symbols: [s]: what an episode that begins there shows.
     """
 
     sources: Array
     targets: Array
-    probabilities: Array
+    wholes: Array
+    rests: Array
     likelihoods: Array
     first_symbols: Array
 
@@ -45,10 +48,12 @@ class Filter(NamedTuple):
     def of(cls, model: Pomdp) -> "Filter":
         state, action, _ = possible = np.nonzero(model.transitions.probabilities)
         targets = action * model.states + model.transitions.columns[possible]
+        probabilities = model.transitions.probabilities[possible]
         return cls(
             jnp.asarray(state, jnp.int32),
             jnp.asarray(targets, jnp.int32),
-            as_table(model.transitions.probabilities[possible]),
+            as_table(probabilities.round()),
+            as_table(probabilities - probabilities.round()),
             as_table(_likelihoods(model)),
             jnp.asarray(model.first_symbols, jnp.int32),
         )
@@ -56,7 +61,7 @@ class Filter(NamedTuple):
     def predict(self, belief: Array) -> Array:
         """[action, s′]."""
         actions, _, states = self.likelihoods.shape
-        flows = belief[self.sources] * self.probabilities
+        flows = belief[self.sources] * self.wholes + belief[self.sources] * self.rests
         return jax.ops.segment_sum(flows, self.targets, actions * states).reshape(actions, states)
 
 
