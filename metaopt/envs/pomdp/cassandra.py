@@ -12,6 +12,7 @@ from scipy import sparse
 
 from metaopt import checks
 from metaopt.checks import UsageError
+from metaopt.envs import rules
 from metaopt.envs.pomdp import model
 from metaopt.envs.pomdp.model import Pomdp, Rows
 from metaopt.envs.pomdp.overrides import Overrides
@@ -104,7 +105,7 @@ def _refuse_remarks(statement: Statement) -> None:
     remarks = [word for word in words if _FOREIGN_COMMENT.search(word)]
     if len(words) > 1 and _is_index(words[0]) and int(words[0]) and not words[1][0].isdigit():
         remarks.append(words[1])
-    if remarks:
+    if remarks and rules.are_current():
         raise UsageError(
             f"{statement.head} takes a count or a list of names, and {remarks[0]!r:.40} looks like "
             "the start of a comment. A comment begins with #."
@@ -287,7 +288,7 @@ class _Body:
         by_action = Rows.of("transitions", self._tables["T"].matrix(), actions, states)
         transitions = Rows(*(table.swapaxes(0, 1).copy() for table in by_action))
         observations = self._tables["O"].matrix().toarray().reshape(actions, states, symbols)
-        if not self._rewards:
+        if not self._rewards and rules.are_current():
             raise UsageError(
                 "The file ends with no `R:` statement, so it may have been cut short. If every "
                 "reward is 0, add `R: * : * : * : * 0`."

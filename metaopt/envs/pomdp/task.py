@@ -14,6 +14,7 @@ import numpy as np
 
 from metaopt import checks
 from metaopt.checks import UsageError
+from metaopt.envs import rules
 from metaopt.envs.finite.mdp_files import naming
 from metaopt.envs.pomdp import cassandra, pomdpx, tables
 from metaopt.envs.pomdp.model import Pomdp
@@ -22,7 +23,8 @@ from metaopt.types import Array, Discrete, Key, Spec, TimeStep
 # By default an episode is truncated where the discount has fallen to this, or at the longest.
 NEGLIGIBLE_WEIGHT = 1e-3
 LONGEST_DEFAULT_HORIZON = 10_000
-UNDISCOUNTED_HORIZON = 1_000
+# With no discount to follow, and in runs from before format 3, the longest is this.
+_SHORT_HORIZON = 1_000
 MAX_HORIZON = 100_000
 _READERS = {".json": tables, ".npz": tables, ".pomdpx": pomdpx, ".xml": pomdpx}
 
@@ -119,10 +121,11 @@ def as_task(model: Pomdp, horizon: int | None = None) -> PomdpTask:
     """The model as an environment. By default, its episodes last until the rest matters little."""
     if horizon is not None:
         return PomdpTask(model, horizon)
-    if model.discount == 1:
-        return PomdpTask(model, UNDISCOUNTED_HORIZON)
-    if model.discount**LONGEST_DEFAULT_HORIZON > NEGLIGIBLE_WEIGHT:
-        return PomdpTask(model, LONGEST_DEFAULT_HORIZON)
+    longest = LONGEST_DEFAULT_HORIZON
+    if model.discount == 1 or not rules.are_current():
+        longest = _SHORT_HORIZON
+    if model.discount**longest > NEGLIGIBLE_WEIGHT:
+        return PomdpTask(model, longest)
     steps = math.log(NEGLIGIBLE_WEIGHT, model.discount) if model.discount else 1
     return PomdpTask(model, math.ceil(steps))
 

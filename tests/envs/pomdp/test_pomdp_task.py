@@ -7,6 +7,7 @@ import pytest
 
 from metaopt import Policy, UsageError, make_env, rollout
 from metaopt.bayes.simple_agents import Uniform
+from metaopt.envs import rules
 from metaopt.envs.pomdp.task import Hidden
 
 RNG = np.random.default_rng(0)
@@ -72,6 +73,8 @@ def test_the_t_maze_pays_for_following_its_sign_and_then_ends(length):
 )
 def test_the_default_horizon_follows_the_discount(discount, horizon):
     assert make_env("tiger", discount=discount).spec.horizon == horizon
+    with rules.of_format(2):
+        assert make_env("tiger", discount=discount).spec.horizon == min(horizon, 1000)
 
 
 def test_arrays_json_and_npz_give_one_task(tmp_path):
