@@ -127,6 +127,8 @@ def watching(*, afresh: bool) -> Iterator[Reads]:
     _install()
     if afresh:
         _latest.clear()
+        for file in [file for file, source in _sources.items() if source.check is None]:
+            del _sources[file]  # An earlier run's imports may have come from other folders.
     _watchers.append(reads := Reads())
     try:
         yield reads
@@ -142,7 +144,9 @@ def is_installed(path: Path) -> bool:
 @functools.lru_cache(maxsize=4096)
 def _holds_packages(folder: Path) -> bool:
     fixed = [Path(place).resolve() for place in (*_SYSTEM, Path(__file__).parent)]
-    return folder in fixed or folder.name in ("site-packages", "dist-packages")
+    if folder in fixed or folder.name in ("site-packages", "dist-packages"):
+        return True
+    return str(folder) in sys.path and any(folder.glob("jax-*.dist-info"))  # As `pip --target`.
 
 
 def _import_file(path: Path) -> ModuleType:
@@ -303,6 +307,8 @@ def _version(path: Path) -> object:
 def _on_audit(event: str, arguments: tuple[Any, ...]) -> None:
     if event != "open" or isinstance(arguments[0], int) or vars(_noting).get("paused"):
         return
+    if sys._getframe().f_back and sys._getframe(1).f_globals.get("__name__") == "tokenize":
+        return  # A traceback or a warning is quoting a line.
     path, project = Path(os.fsdecode(arguments[0])), _calling_project()
     writes = arguments[2] & (os.O_WRONLY | os.O_TRUNC | os.O_APPEND | os.O_CREAT)
     for reads in _watchers:

@@ -5,10 +5,13 @@ functions that exchange values, and in the same order.
 """
 
 import contextlib
+import ctypes
 import itertools
 import json
 import os
 import pickle
+import re
+import signal
 import sys
 import threading
 import time
@@ -31,6 +34,7 @@ _POLL_SECONDS = 0.2
 _FAREWELL_SECONDS = 3.0
 _FOREVER_MS = 2**31 - 1
 _FAILURE, _SEEN = "metaopt/failure/", "metaopt/seen/"
+_RESUME = "Run the same commands again to resume."
 _barriers = itertools.count()
 _watching = threading.Event()
 _ending = threading.Lock()
@@ -108,20 +112,34 @@ def failing_together() -> Iterator[None]:
     _watching.set()
     thread = threading.Thread(target=watch.poll, daemon=True)
     thread.start()
-    try:
+    with _on_abort(watch.aborted):
         try:
-            yield
-        except Interrupted:  # Every process has agreed to stop.
+            try:
+                yield
+            except Interrupted:  # Every process has agreed to stop.
+                watch.wait_for_all()
+                raise
             watch.wait_for_all()
+        except Interrupted:
             raise
-        watch.wait_for_all()
-    except Interrupted:
-        raise
-    except BaseException as error:
-        watch.announce(error)
+        except BaseException as error:
+            watch.announce(error)
+        finally:
+            _watching.clear()
+            thread.join()
+
+
+@contextlib.contextmanager
+def _on_abort(handler: Callable[[], None]) -> Iterator[None]:
+    """JAX calls `abort` from a thread of its own, which a Python signal handler is too late for."""
+    install = ctypes.CDLL(None).signal
+    install.argtypes, install.restype = [ctypes.c_int, ctypes.c_void_p], ctypes.c_void_p
+    callback = ctypes.CFUNCTYPE(None, ctypes.c_int)(lambda _: handler())
+    before = install(signal.SIGABRT, callback)
+    try:
+        yield
     finally:
-        _watching.clear()
-        thread.join()
+        install(signal.SIGABRT, before)
 
 
 class _Watch:
@@ -143,8 +161,9 @@ class _Watch:
         if earlier := self._first_failure():  # This error is then only its echo.
             self._end(*earlier)
         cause = str(error)
-        if isinstance(error, jax.errors.JaxRuntimeError):
-            cause = f"another process may have died, as a computation failed with: {error}"
+        if _is_lost_connection(error):
+            print(cause.splitlines()[0], file=sys.stderr)
+            cause = f"a peer has died. {_RESUME}"
         elif not isinstance(error, UsageError | OSError):
             traceback.print_exception(error)
             cause = f"{type(error).__name__}: {error}"
@@ -153,26 +172,35 @@ class _Watch:
             self._client.key_value_set(f"{_FAILURE}{self._process}", json.dumps(failure))
         self._end(*failure)
 
+    def aborted(self) -> None:
+        self._end(f"JAX aborted this process, as it does when a peer has died. {_RESUME}", 1)
+
     def _first_failure(self) -> tuple[str, int] | None:
         try:
             entries = self._client.key_value_dir_get(_FAILURE)
         except jax.errors.JaxRuntimeError:
-            return "process 0 has died. Run the same commands again to resume.", 1
+            return f"a peer has died: process 0. {_RESUME}", 1
         return json.loads(entries[0][1]) if entries else None
 
     def _end(self, message: str, status: int) -> NoReturn:
         with _ending:  # The other thread waits here until the process is gone.
-            print(f"metaopt: {message}", file=sys.stderr, flush=True)
-            with contextlib.suppress(jax.errors.JaxRuntimeError):
-                self._client.key_value_set(f"{_SEEN}{self._process}", "")
-                if self._process == 0:
-                    self._let_others_read()
+            farewell = threading.Thread(target=self._take_leave, daemon=True)
+            farewell.start()
+            farewell.join(_FAREWELL_SECONDS)  # The coordinator may never answer.
+            print(f"metaopt: {message}", file=sys.stderr, flush=True)  # After JAX's own lines.
             os._exit(status)  # A normal exit would wait for the others at JAX's own barrier.
 
-    def _let_others_read(self) -> None:
-        deadline = time.monotonic() + _FAREWELL_SECONDS
-        while time.monotonic() < deadline:
-            everyone = len(self._client.key_value_dir_get(_SEEN)) == self._processes
-            time.sleep(_POLL_SECONDS)  # JAX aborts any that the leader's exit overtakes.
-            if everyone:
-                return
+    def _take_leave(self) -> None:
+        """The leader stays until the others have read why they end."""
+        with contextlib.suppress(jax.errors.JaxRuntimeError):
+            self._client.key_value_set(f"{_SEEN}{self._process}", "")
+            everyone = self._process != 0
+            while not everyone:
+                everyone = len(self._client.key_value_dir_get(_SEEN)) == self._processes
+                time.sleep(_POLL_SECONDS)  # JAX aborts any that the leader's exit overtakes.
+
+
+def _is_lost_connection(error: BaseException) -> bool:
+    """A failed collective is a ValueError or a runtime error, depending on where it surfaces."""
+    is_jax = isinstance(error, jax.errors.JaxRuntimeError) or type(error) is ValueError
+    return is_jax and bool(re.search(r"Gloo|NCCL|UNAVAILABLE|oordination ?[sS]ervice", str(error)))

@@ -25,11 +25,13 @@ def survey(experiment: Experiment, env: Environment | None) -> dict[str, Needs]:
     named = user_files.named(flat)
     code = [path for path in named if not path.startswith("env.")]
     seen = {path: plugins.Reads() for path in named}
+    task_builds = False
     for path in code:  # One by one, so that a task's files are the same under any learner.
         with _watching(afresh=True) as seen[path]:
             plugins.resolve(flat[path])
             if path == "task":
-                _play(env := experiment.make_env())
+                env, task_builds = experiment.make_env(), True
+                _play(env)
     if code:
         with _watching(afresh=False) as rest:
             env = experiment.make_env() if env is None else env
@@ -53,9 +55,7 @@ def survey(experiment: Experiment, env: Environment | None) -> dict[str, Needs]:
         # An option may hold a path that nothing reads. MuJoCo reads its models unseen.
         if path in (*code, "env.path") or file in read or file.suffix == ".xml":
             found[path] = _needs(file, user_files.module_of(path, flat[path]), seen[path])
-    if "task" in found:
-        found = _with_unseen(experiment, found)
-    return found
+    return _with_unseen(experiment, found) if task_builds else found
 
 
 @contextlib.contextmanager

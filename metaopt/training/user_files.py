@@ -242,6 +242,14 @@ def _locate(
                 plugins.declare(needs.file, plugins.Source(needs.roots, module))
             return needs.file, None
     needs, copies = options[0], _copies(run, record, options[0])
+    data = [(file, known) for file, known in needs.digests.items() if file.suffix != ".py"]
+    if (
+        "imports" not in record
+        and not path.startswith("env.")
+        and not all(_matches(*x) for x in data)
+    ):
+        # Format 2 copied the data that relative paths named from the file's own folder.
+        needs = dataclasses.replace(needs, workdir=needs.file.parent)
     sources = {}
     for number, (file, known) in enumerate(needs.digests.items()):
         elsewhere = [x for other in options for x in list(other.digests)[number : number + 1]]

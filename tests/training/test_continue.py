@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 
 import metaopt
-from metaopt.training import checkpoints, more_steps, runner, warm_start
+from metaopt.learners.replay import Replay
+from metaopt.training import checkpoints, more_steps, named_arrays, runner, warm_start
 from metaopt.training.catalogue import load_experiment
 from metaopt.training.runs import Run
 from metaopt.training.seeds import Fleet
@@ -138,6 +139,26 @@ def test_init_refuses_other_shapes_by_name(tiny, unbroken, tmp_path):
     with pytest.raises(metaopt.UsageError, match=r"actor-\S+ is of shape \(4,\) there and"):
         metaopt.train(tiny, tmp_path / "run", init=unbroken, overrides={"network.head_width": 5})
     assert not (tmp_path / "run").exists()
+    with pytest.raises(metaopt.UsageError, match="would act otherwise"):
+        metaopt.train(
+            tiny, tmp_path / "run", init=unbroken, overrides={"network.activation": "elu"}
+        )
+
+
+def test_init_refuses_parameters_that_are_nan(project):
+    metaopt.train("own.toml", "source", overrides={"learner.rate": np.inf})
+    with pytest.raises(metaopt.UsageError, match=r"seed 0 of .* NaN"):
+        metaopt.train("own.toml", "run", init="source")
+
+
+def test_a_replay_buffer_that_dropped_records_is_not_grown(tmp_path):
+    spec = metaopt.make_env("pendulum").spec
+    short, long = (jax.tree.map(lambda x: x[None, None], Replay.empty(spec, 1, n)) for n in (4, 8))
+    full = short._replace(size=short.size + 4)
+    more_steps.require_whole_replay(tmp_path, named_arrays.to_named(full), long)
+    wrapped = full._replace(head=full.head + 1)
+    with pytest.raises(metaopt.UsageError, match="dropped records"):
+        more_steps.require_whole_replay(tmp_path, named_arrays.to_named(wrapped), long)
 
 
 def test_init_reaches_every_copy_of_the_parameters_but_not_the_optimiser():

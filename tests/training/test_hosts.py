@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import metaopt
+from metaopt.cli.main import execute
 from metaopt.training import checkpoints, hosts, run_lock
 from metaopt.training.runs import Run
 
@@ -53,7 +54,10 @@ def test_a_killed_process_ends_the_other_and_the_run_resumes(start_pair, victim)
     pair = start_pair(*LONG)
     wait_for_training(pair)
     pair[victim].kill()
-    assert 0 not in ends(pair)[0] and not Run("run").finished
+    statuses, errors = ends(pair)
+    assert statuses[1 - victim] == 1 and not Run("run").finished
+    last = errors[1 - victim].splitlines()[-1]
+    assert "a peer has died" in last and "again to resume" in last, errors[1 - victim]
 
     # The follower never looks at the folder, so a stale view of it does no harm.
     leader, follower = start_pair(LONG[0], "--seeds=3", follower=["--workdir=unseen"])
@@ -111,6 +115,17 @@ def test_a_batch_that_is_split_over_two_processes_matches_one(start_pair):
     alone = metaopt.train("bernoulli_uniform/fast", "alone", overrides=settings)
     for name, wanted in alone.named_params().items():
         np.testing.assert_allclose(Run("run").named_params()[name], wanted, 1e-5, 1e-5)
+
+
+def test_the_coordinator_binds_to_the_host_that_was_given(monkeypatch):
+    given = {}
+    monkeypatch.setattr(hosts.jax.distributed, "initialize", lambda *_, **more: given.update(more))
+    flags = ["--coordinator=leader.invalid:1234", "--processes=2", "--process_id=0"]
+    with pytest.raises(metaopt.UsageError, match="--experiment is required"):
+        execute("train", flags)
+    assert given["coordinator_bind_address"] == "leader.invalid:1234"
+    with pytest.raises(metaopt.UsageError, match="--local_devices needs"):
+        execute("train", ["--local_devices=1"])
 
 
 def test_a_large_value_passes_through_the_devices_in_bounded_pieces(monkeypatch):

@@ -11,8 +11,9 @@ from tensorboardX.record_writer import RecordWriter
 
 import metaopt
 from metaopt import rollout
+from metaopt.envs.control.physics import backends
 from metaopt.measuring.evaluation import evaluate
-from metaopt.training import checkpoints, metric_log, named_arrays, stretch
+from metaopt.training import checkpoints, metric_log, named_arrays, snapshots, stretch
 from metaopt.training.catalogue import load_experiment
 from metaopt.training.experiment import LogConfig
 from metaopt.training.runs import Run
@@ -80,6 +81,38 @@ def test_tensorboard_gets_every_row(unbroken, tmp_path):
     assert [event.step for event in events] == [row["step"] for row in rows]
     last = {value.tag: value.simple_value for value in events[-1].summary.value}
     assert last["return"] == pytest.approx(rows[-1]["return"])
+
+
+def test_tensorboard_gets_a_later_file_with_each_row_once_after_a_resume(tmp_path):
+    rows = [{"seed": 0, "step": step, "update": step, "return": 1.0} for step in (1, 2, 3)]
+    metric_log.append(tmp_path, rows)
+    (first,) = tmp_path.glob("tensorboard/seed_0/*")
+    size = first.stat().st_size
+    metric_log.rewrite(tmp_path, rows[:2])
+    metric_log.append(tmp_path, rows[2:])
+    (second,) = tmp_path.glob("tensorboard/seed_0/*")
+    assert second.name > first.name and second.stat().st_size == size
+
+
+def test_a_keyword_that_numpy_stored_as_an_array_is_ignored(tmp_path):
+    arrays = {"weights": np.ones((2, 3))}
+    named_arrays.write(tmp_path / "0.npz", arrays | {"allow_pickle": np.array(False)})
+    np.testing.assert_equal(snapshots.read(tmp_path / "0.npz", 2), arrays)
+
+
+def test_missing_physics_is_never_replaced_unasked(unbroken, tmp_path, monkeypatch):
+    def require(module, extra):
+        if module == "mujoco.mjx":
+            raise metaopt.UsageError("MJX is not installed.")
+
+    monkeypatch.setattr(backends, "require", require)
+    stored = load_experiment("swimmer/ppo").to_settings()
+    manifest = unbroken.manifest | {"experiment": stored, "backend": "warp"}
+    (tmp_path / "run.json").write_text(json.dumps(manifest))
+    run = Run(tmp_path)
+    assert run.env.spec == run.make_env(backend="native").spec
+    with pytest.raises(metaopt.UsageError, match=r"not installed.*env\.backend=native"):
+        run.env.step(None, None, None)
 
 
 def test_rows_count_every_episode_once(unbroken):

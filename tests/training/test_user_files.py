@@ -15,6 +15,7 @@ from metaopt.training.catalogue import load_experiment
 from metaopt.training.runs import Run
 from metaopt.training.study import load_study
 from metaopt.training.study_workers import run_study
+from metaopt.training.survey import survey
 
 LAZY = """
 from pathlib import Path
@@ -147,6 +148,22 @@ def test_a_package_and_a_module_imported_by_name_are_the_runs_own(project, monke
     Path("levers/__init__.py").write_text("PAYOFF = 4.0")
     Path("my_constants.py").write_text("BEST = 0")
     assert (Run("run").env.payoff, Run("run").env.best) == (3, 1)
+
+
+@pytest.mark.slow
+def test_what_a_gymnasium_environment_reads_as_it_resets_is_found(project):
+    Path("pay.csv").write_text("2")
+    Path("pole.py").write_text(
+        "import gymnasium, pathlib\n"
+        "class Reads(gymnasium.Wrapper):\n"
+        "    def reset(self, **options):\n"
+        "        pathlib.Path(__file__).with_name('pay.csv').read_text()\n"
+        "        return self.env.reset(**options)\n"
+        "def make():\n"
+        "    return Reads(gymnasium.make('CartPole-v1'))"
+    )
+    found = survey(load_experiment("pole.py:make/ppo_discrete"), None)
+    assert [file.name for file in found["task"].digests] == ["pole.py", "pay.csv"]
 
 
 def test_a_study_is_refused_after_an_edit_even_between_its_runs(project):
