@@ -61,7 +61,7 @@ class PredictionOptimum(Optimum):
         if not _is_unchanged(self.env.prior):
             return None
         if found := predictors.optimal_predictor(self.env.prior, self.env.horizon):
-            precision.check_scale(self.env.prior)
+            precision.check_scale(self.env.prior, self.env.horizon)
         return found
 
     def baselines(self) -> dict[str, Policy]:

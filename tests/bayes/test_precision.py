@@ -41,6 +41,7 @@ def test_a_mixture_of_near_certain_coins_weighs_them_by_their_likelihoods():
     ("name", "options"),
     [
         ("gaussian_standard", {"mean": 1e4, "variance": 1e-4, "noise_variance": 1e-4}),
+        ("gaussian_standard", {"mean": 5e4, "horizon": 1000}),
         ("bandit_gaussian_wide", {"mean": 1e7}),
         ("bandit_gaussian_wide", {"variance": (1, 1e-9)}),
         ("bandit_bernoulli_uniform", {"alpha": (1, 1e9), "beta": (1, 1e9)}),

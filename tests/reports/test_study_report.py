@@ -100,8 +100,8 @@ def test_a_study_stops_reports_and_resumes(tmp_path, read_page, brief_maps, monk
 
 @pytest.mark.slow
 def test_a_study_on_a_users_task_outlives_its_project_folder(tmp_path, read_page):
-    inputs, project = Path(__file__).parents[1] / "release" / "inputs", tmp_path / "project"
-    shutil.copytree(inputs, project)
+    project = tmp_path / "project"
+    shutil.unpack_archive(Path(__file__).parents[1] / "release" / "format_1.zip", project)
     with (project / "study.toml").open("a") as file:
         file.write('set.task = "my_task.py:make"\n')
     first = study(project / "study.toml", project / "study", overrides={"seed": 0}, episodes=64)
