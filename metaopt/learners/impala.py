@@ -10,7 +10,13 @@ import jax.numpy as jnp
 from metaopt import checks, rollout
 from metaopt.agents.actor_critic import actor_critic
 from metaopt.agents.network import NetworkAgent
-from metaopt.learners.base import BaseLearner, Discount, check_discount, episode_metrics
+from metaopt.learners.base import (
+    BaseLearner,
+    Discount,
+    check_discount,
+    episode_metrics,
+    unless_diverged,
+)
 from metaopt.learners.optimiser import Optimiser, OptimiserConfig, Schedule, annealed
 from metaopt.losses.returns import vtrace
 from metaopt.networks.config import NetworkConfig
@@ -149,7 +155,7 @@ class Impala(BaseLearner[NetworkConfig, ImpalaConfig]):
         log_prob = decision.log_prob(transitions.action)
         log_ratio = log_prob - transitions.log_prob
 
-        reward = timestep.reward
+        reward = self.charged(transitions, timestep.reward, self.discount_of(config.discount))
         if config.centre_rewards:
             reward -= self.shards.mean(reward.mean())
         discount = jnp.float32(self.discount_of(config.discount))
@@ -175,7 +181,7 @@ class Impala(BaseLearner[NetworkConfig, ImpalaConfig]):
         last_percept = jax.tree.map(lambda x: x[-1], transitions.next_percept)
         bootstrap = self.agent.value_after(params, last_memory, last_percept)
         following = jnp.concatenate([values[1:], bootstrap[None]])
-        if not self.env.spec.truncates:
-            return following
-        cut_short = self.agent.value_after(params, transitions.memory, transitions.next_percept)
-        return jnp.where(transitions.timestep.truncated, cut_short, following)
+        if self.env.spec.truncates:
+            cut_short = self.agent.value_after(params, transitions.memory, transitions.next_percept)
+            following = jnp.where(transitions.timestep.truncated, cut_short, following)
+        return unless_diverged(transitions, following, values)

@@ -29,6 +29,8 @@ class ModelBasedConfig(OptimiserConfig):
         prefill: Steps of uniformly random actions before learning, rounded up to whole updates.
         exploration_noise: The standard deviation added to actions scaled to [−1, 1].
         capacity: The most records to keep, of which each repeat makes one.
+        episodes_end_early: Make room for the records that short episodes add. A new run turns it
+            on where the task can terminate.
         batch_size: Sequences in a batch, of `batch_length` records each.
         free_nats: The KL from posterior to prior is free up to this: at each step in PlaNet, and
             on the batch's mean in Dreamer.
@@ -43,6 +45,7 @@ class ModelBasedConfig(OptimiserConfig):
     prefill: int = 5000
     exploration_noise: float = 0.3
     capacity: int = 1_000_000
+    episodes_end_early: bool = False
     batch_size: int = 50
     batch_length: int = 50
     free_nats: float = 3.0
@@ -136,7 +139,14 @@ class ModelBasedLearner(BaseLearner[RssmConfig, Config]):
         envs = self.shards.share("num_envs", config.num_envs)
         actors = rollout.start_batch(self.env, self.agent, self.shards.own(actors_key), envs)
         steps = self.updates * config.unroll_length
-        size = records_per_env(spec, config.capacity, config.num_envs, steps, config.action_repeat)
+        size = records_per_env(
+            spec,
+            config.capacity,
+            config.num_envs,
+            steps,
+            config.action_repeat,
+            config.episodes_end_early,
+        )
         replay, update = Replay.empty(spec, envs, size), jnp.zeros((), jnp.int32)
         return ModelBasedState(params, self._optimiser.init(params), actors, replay, update)
 

@@ -13,7 +13,13 @@ from metaopt.agents.actor_critic import actor_critic
 from metaopt.agents.inputs import Moments
 from metaopt.agents.network import NetworkAgent
 from metaopt.learners.auxiliary import Auxiliary, Outcome
-from metaopt.learners.base import BaseLearner, Discount, check_discount, episode_metrics
+from metaopt.learners.base import (
+    BaseLearner,
+    Discount,
+    check_discount,
+    episode_metrics,
+    unless_diverged,
+)
 from metaopt.learners.optimiser import Descent, Optimiser, OptimiserConfig
 from metaopt.networks.config import NetworkConfig
 from metaopt.types import Array, Box, Key, Memory, Metrics, Params, Policy, State
@@ -157,7 +163,9 @@ class OnPolicyLearner(BaseLearner[NetworkConfig, Config]):
         reward, scale = self._scale_rewards(state.scale, transitions)
         state = state._replace(scale=scale)
         discount = jnp.where(transitions.timestep.terminated, 0.0, jnp.float32(self.discount))
-        experience = Experience(transitions, reward, discount)
+        experience = Experience(
+            transitions, self.charged(transitions, reward, self.discount), discount
+        )
 
         # No gradient has seen this rollout yet, so these errors are held out.
         features = self.agent.features(state.params, transitions.memory)
@@ -233,7 +241,8 @@ class OnPolicyLearner(BaseLearner[NetworkConfig, Config]):
     def values(self, params: Params, transitions: rollout.Transition) -> tuple[Array, Array]:
         """The value before each step, and that of what truly followed it."""
         before = self.agent.value(params, self.agent.features(params, transitions.memory))
-        return before, self.agent.value_after(params, transitions.memory, transitions.next_percept)
+        after = self.agent.value_after(params, transitions.memory, transitions.next_percept)
+        return before, unless_diverged(transitions, after, before)
 
     def _scale_rewards(
         self, scale: RewardScale, transitions: rollout.Transition

@@ -17,7 +17,13 @@ import optax
 from metaopt import checks, rollout
 from metaopt.agents.inputs import Moments
 from metaopt.agents.network import NetworkAgent
-from metaopt.learners.base import BaseLearner, Discount, check_discount, episode_metrics
+from metaopt.learners.base import (
+    BaseLearner,
+    Discount,
+    check_discount,
+    episode_metrics,
+    unless_diverged,
+)
 from metaopt.learners.optimiser import Optimiser, OptimiserConfig, Schedule, annealed
 from metaopt.learners.short_episodes import Shortened, full_episodes_only
 from metaopt.networks.config import NetworkConfig
@@ -247,10 +253,11 @@ class QLambda(BaseLearner[NetworkConfig, QLambdaConfig]):
         best_after = agent.action_values(state.params, agent.features(state.params, after)).max(-1)
         greedy = q_values.argmax(-1) == transitions.action
         continues = ~timestep.last & jnp.concatenate([greedy[1:], jnp.zeros_like(greedy[:1])])
+        discount = self.discount_of(config.discount)
         targets = watkins_returns(
-            timestep.reward / _unit(state.rewards),
-            jnp.where(timestep.terminated, 0.0, jnp.float32(self.discount_of(config.discount))),
-            state.offset + best_after,
+            self.charged(transitions, timestep.reward, discount) / _unit(state.rewards),
+            jnp.where(timestep.terminated, 0.0, jnp.float32(discount)),
+            unless_diverged(transitions, state.offset + best_after, q_values.max(-1)),
             continues,
             config.trace_decay,
         )

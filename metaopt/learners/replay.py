@@ -18,11 +18,16 @@ class Record(NamedTuple):
     terminated: Array
 
 
-def records_per_env(spec: Spec, capacity: int, num_envs: int, steps: int, repeat: int = 1) -> int:
+def records_per_env(
+    spec: Spec, capacity: int, num_envs: int, steps: int, repeat: int = 1, ends_early: bool = False
+) -> int:
     """The share of `capacity`, or the records that each environment's `steps` make, if fewer.
 
-    Episodes that end early make a few more, and the oldest then give way.
+    With `ends_early`, each step may be a whole episode. Without it, the oldest records give way
+    to those that early ends add.
     """
+    if ends_early:
+        return min(capacity // num_envs, 2 * steps)
     episodes, rest = divmod(steps, spec.horizon)
     made = episodes * (1 + -(-spec.horizon // repeat)) + (rest > 0) + rest // repeat
     return min(capacity // num_envs, made)

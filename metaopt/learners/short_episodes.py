@@ -10,7 +10,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from metaopt.rollout import Transition
+from metaopt.rollout import Transition, resets_slowly
 from metaopt.types import Array, Environment, Key, Spec, State, TimeStep
 
 
@@ -29,7 +29,7 @@ class Shortened:
 
     @property
     def slow_reset(self) -> bool:
-        return getattr(self.env, "slow_reset", False)
+        return resets_slowly(self.env)
 
     @property
     def spec(self) -> Spec:

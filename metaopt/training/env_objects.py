@@ -36,14 +36,17 @@ def experiment_on(
         )
     config = load_experiment(source, changes | {"task": OBJECT_TASK + type(env).__name__})
     chosen = frozenset(path for path in config.chosen if not path.startswith("env."))
-    options = {"object": _description(env), "fingerprint": fingerprints.notice_changes(env)}
+    options = {
+        "object": _without_folders(_description(env)),
+        "fingerprint": fingerprints.notice_changes(env),
+    }
     return dataclasses.replace(config, env=options, chosen=chosen), env
 
 
 def is_same(folder: Path, stored: Experiment, asked: Experiment) -> bool:
     """Whether `asked` is on the object that the folder's run was trained on."""
     if "fingerprint" not in stored.env:  # Formats 1 and 2 hold the description alone.
-        return stored.env["object"] == asked.env["object"]
+        return _without_folders(stored.env["object"]) == asked.env["object"]
     _, after_training = _trained_here.get(_key(folder, stored), (None, ""))
     return asked.env.get("fingerprint") in (stored.env["fingerprint"], after_training)
 
@@ -60,6 +63,11 @@ def _description(env: Environment) -> str:
         public = [f"{k}={v!r}" for k, v in attributes if isinstance(v, shown) and k[0] != "_"]
         return f"{type(env).__name__}({', '.join(public)})"
     return re.sub(r" at 0x[0-9a-fA-F]+", "", repr(env))
+
+
+def _without_folders(text: str) -> str:
+    """A run folder names no place on the machine that wrote it."""
+    return re.sub(r"""(?<=['"])(/|[A-Za-z]:[\\/])[^'"]*[\\/]""", "", text)
 
 
 def remember(folder: Path, experiment: Experiment, env: Environment) -> None:

@@ -19,7 +19,7 @@ _LOG = logging.getLogger(__name__)
 PATHS = (
     *("learner.discount", "learner.centre_rewards", "learner.clip_rewards"),
     *("learner.transpose_recurrent_kernels", "network.continuation", "network.sees_change"),
-    "learner.unroll_length",
+    *("learner.unroll_length", "learner.episodes_end_early"),
 )
 # The options of a task that leave its rewards as they are.
 _SAME_TASK = {"env.backend", "env.hide", "env.hide_velocities"}
@@ -86,8 +86,9 @@ def _wanted(experiment: Experiment, env: Environment) -> Iterator[tuple[str, Any
         yield "learner.transpose_recurrent_kernels", True
     if now.get("learner.centre_rewards") and endings.by_choice(env):
         yield "learner.centre_rewards", False
-    if now.get("network.continuation") is False and endings.by_choice_or_chance(env):
-        yield "network.continuation", True
+    for path in "network.continuation", "learner.episodes_end_early":
+        if now.get(path) is False and endings.by_choice_or_chance(env):
+            yield path, True
     if (
         other_task and experiment.kind == "policy_gradient"
     ):  # Each rollout starts its episodes anew.

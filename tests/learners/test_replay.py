@@ -96,7 +96,7 @@ def test_episodes_run_from_their_opening_to_their_last_stored_step(buffer):
 def test_a_record_sums_one_repeat_across_updates_and_stops_at_the_episodes_end(fit):
     changes = {"steps": 400, "learner.unroll_length": 10, "learner.num_envs": 2}
     changes |= {"learner.prefill": 300, "learner.action_repeat": 3, "network.continuation": True}
-    changes |= {"learner.candidates": 12, "learner.horizon": 2}
+    changes |= {"learner.candidates": 12, "learner.horizon": 2, "learner.episodes_end_early": False}
     learner = metaopt.make_learner("pendulum/planet", TINY | changes, env=Counter())
     state, metrics = jax.jit(lambda: fit(learner, KEY))()
     assert learner.updates * learner.steps_per_update == 400

@@ -137,6 +137,7 @@ if __name__ == "__main__":
 """
 
 
+@pytest.mark.slow
 def test_a_folder_resumes_for_an_equal_object_and_refuses_any_other(project):
     Path("coin.py").write_text(COIN)
     subprocess.run([sys.executable, "coin.py"], check=True)

@@ -116,15 +116,25 @@ def test_a_rare_large_reward_is_not_clipped():
     np.testing.assert_allclose(scaled(jax.random.key(0)).max(), 1024 / 1023**0.5, rtol=1e-4)
 
 
-def test_breaking_the_simulation_does_not_pay(fit):
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        ("impala_discrete", {}),
+        pytest.param("ppo_discrete", {}, marks=pytest.mark.slow),
+        pytest.param("tiger/fast", {"learner.num_envs": 4}, marks=pytest.mark.slow),
+        pytest.param("delayed_reward/ais_pg", {"steps": 4e5}, marks=pytest.mark.slow),
+    ],
+    ids=["impala", "ppo", "q_lambda", "policy_gradient"],
+)
+def test_breaking_the_simulation_does_not_pay(fit, name, settings):
     """Action 0 costs 1, action 2 costs 2, and action 1 diverges."""
 
     def rule(key, t, action):
         return jnp.where(action == 1, jnp.nan, 0.0), -1.0 - action / 2, False
 
     env = Toy(rule, dataclasses.replace(SPEC, action=Discrete(3)))
-    settings = {"steps": 4e4, "learner.learning_rate": 0.01, "network.memory": "none"}
-    assert share_of_action_1(fit, "impala_discrete", env, settings) < 0.1
+    settings = {"steps": 4e4, "learner.learning_rate": 0.01, "network.memory": "none"} | settings
+    assert share_of_action_1(fit, name, env, settings) < 0.1
 
 
 @pytest.mark.parametrize(
@@ -148,6 +158,16 @@ def test_a_run_that_ends_within_its_prefill_is_refused(name, tmp_path):
         metaopt.train(name, tmp_path / "run", overrides={"steps": 1950, "learner.prefill": 1900})
     assert not (tmp_path / "run").exists()
     assert metaopt.make_learner(name, {"steps": 2000}).updates == 5
+
+
+def test_a_replay_buffer_has_room_for_episodes_of_one_step():
+    env = Toy(
+        lambda key, t, action: (0.0, 0.0, action[0] > -2),
+        dataclasses.replace(SPEC, action=Box((1,), -1.0, 1.0)),
+    )
+    learner = metaopt.make_learner("pendulum/planet", {"steps": 2000}, env=env)
+    replay = jax.eval_shape(learner.init, jax.random.key(0)).replay
+    assert replay.records.terminated.shape == (1, 4000)  # An opening and an end for each step.
 
 
 def test_reinforce_sees_whole_episodes():
