@@ -47,15 +47,11 @@ def with_stored(env: Environment, workdir: Path) -> Environment:
     return carrying(env, stored(env, workdir))
 
 
-def stored_optimum(env: Environment, workdir: Path, *, solve: bool = True) -> Optimum:
-    """A task's optimum, with the solution that a run folder holds for it.
-
-    Args:
-        solve: Whether to find and store the solution if the folder has none.
-    """
+def stored_optimum(env: Environment, workdir: Path) -> Optimum:
+    """A task's optimum, with the run folder's solution. If that has none, one is stored there."""
     solution = stored(env, workdir)
     optimum = optimum_of(carrying(env, solution))
-    if solution is None and solve and (path := _path(optimum, workdir)):
+    if solution is None and (path := _path(optimum, workdir)):
         with contextlib.suppress(TooLargeError):
             _write(path, optimum.solution)
     return optimum

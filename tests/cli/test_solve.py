@@ -1,4 +1,5 @@
 import json
+import math
 
 import pytest
 
@@ -76,3 +77,17 @@ def test_what_has_no_recursion_is_simulated(tmp_path):
 def test_mistakes_are_named(flags, message):
     with pytest.raises(UsageError, match=message):
         solve(*flags)
+
+
+def test_simulated_predictors_include_the_references():
+    output = execute(["solve", "--task=switching_coin", "--set=horizon=30", "--episodes=200"])
+    losses = output.data["predictors"]
+    assert list(losses) == ["optimal", "counting", "window", "prior"] and "window" in output.text
+    assert losses["optimal"] < losses["prior"] == pytest.approx(30 * math.log(2))
+
+
+def test_small_values_show_significant_digits(tmp_path):
+    lines = "discount: 0.5 states: 1 actions: 1 observations: 1 T: 0 identity O: 0 uniform"
+    (tmp_path / "small.POMDP").write_text(f"{lines} R: * : * : * : * 1.25e-9")
+    output = execute(["solve", "--task=pomdp", f"--set=path={tmp_path / 'small.POMDP'}"])
+    assert "2.5e-09" in output.text and "0.000000" not in output.text.split("optimal ")[-1]

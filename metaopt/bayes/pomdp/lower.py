@@ -4,13 +4,30 @@ Every α-vector is at most the value of some policy, state by state. So the boun
 beliefs are sampled and whichever vectors are dropped.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 from scipy import sparse
 
 from metaopt.bayes.pomdp.backups import backed_up, best_vectors, sweep_work
+from metaopt.bayes.pomdp.budget import Budget
 from metaopt.bayes.pomdp.dynamics import Beliefs, Dynamics, chain_values, largest, stacked
 
 _MOST_SWEEPS = 200
+
+
+class _Sweeps(NamedTuple):
+    """A controller's evaluation, which can be repeated to get the vectors on the way.
+
+    Attributes:
+        results: The node of each resulting vector, by the hash of its bytes.
+    """
+
+    vectors: np.ndarray
+    actions: np.ndarray
+    choices: np.ndarray
+    sweeps: int
+    results: dict[int, int]
 
 
 class LowerBound:
@@ -28,6 +45,7 @@ class LowerBound:
         self.vectors = np.stack([self._repeating(int(action)) for action in self.actions])
         self.points = dynamics.starts
         self._pruned: list[np.ndarray] = []
+        self._evaluations: list[_Sweeps] = []
         self.winners, self._values = self.best(self.points)
 
     def _repeating(self, action: int) -> np.ndarray:
@@ -46,6 +64,33 @@ class LowerBound:
     def with_pruned(self) -> np.ndarray:
         """`vectors`, and then the latest that were dropped because no point needed them."""
         return np.concatenate([self.vectors, *reversed(self._pruned)])
+
+    def behind(self, vector: np.ndarray, belief: Beliefs, budget: Budget) -> np.ndarray:
+        """The vectors that a controller's sweeps passed through, on which `vector` rests there.
+
+        There are none if it came from no sweeps, or if the budget would not cover them.
+        """
+        dynamics, key = self._dynamics, hash(vector.tobytes())
+        source = next((each for each in self._evaluations if key in each.results), None)
+        if source is None:
+            return self.vectors[:0]
+        work = source.sweeps * (1e6 + sweep_work(dynamics, len(source.actions)))
+        if not budget.affords(work):
+            return self.vectors[:0]
+        budget.spend(work)
+        visited = [np.array([source.results.pop(key)])]
+        while len(visited) < source.sweeps and visited[-1].size:
+            following = dynamics.successors(belief, source.actions[visited[-1]])
+            arrivals = source.choices[visited[-1][following.pair], following.symbol]
+            nodes, row = np.unique(arrivals, return_inverse=True)
+            merging = np.ones(len(row)), (row, np.arange(len(row)))
+            belief = sparse.csr_array(merging, (len(nodes), len(row))) @ following.beliefs
+            visited.append(nodes)
+        vectors, found = source.vectors, [self.vectors[:0]]
+        for ahead in range(source.sweeps - 1, 0, -1):
+            vectors, _ = backed_up(dynamics, vectors, source.actions, source.choices)
+            found += [vectors[nodes] for nodes in visited[ahead : ahead + 1]]
+        return np.concatenate(found)
 
     def best(self, beliefs: Beliefs) -> tuple[np.ndarray, np.ndarray]:
         """The best vector at each belief, and the bound there."""
@@ -133,4 +178,9 @@ class LowerBound:
         after, before = backed_up(dynamics, self.vectors, self.actions, choices, sweeps)
         # If every entry rose by at least d, the sweeps to come add at least d γ / (1 − γ).
         rise = max((after - before).min(), 0.0)
-        self._merge(after + rise * dynamics.discount / (1 - dynamics.discount), self.actions)
+        after = after + rise * dynamics.discount / (1 - dynamics.discount)
+        results = {hash(vector.tobytes()): node for node, vector in enumerate(after)}
+        self._evaluations.append(_Sweeps(self.vectors, self.actions, choices, sweeps, results))
+        while sum(len(each.actions) for each in self._evaluations) > dynamics.most_points:
+            del self._evaluations[0]
+        self._merge(after, self.actions)

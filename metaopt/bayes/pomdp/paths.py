@@ -1,6 +1,6 @@
 """Find the α-vectors that the lookahead needs along its own paths.
 
-A vector's value rests on the vectors that were its successors. Pruning keeps only those that are
+A vector's value rests on the vectors that were its successors. The solver keeps only those that are
 best at a sampled belief, and an agent that lacks one of the others may not earn the lower bound.
 """
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from metaopt.bayes.pomdp.budget import Budget
 from metaopt.bayes.pomdp.dynamics import Beliefs, Dynamics, largest
+from metaopt.bayes.pomdp.lower import LowerBound
 
 _WIDTH = 256
 _NEGLIGIBLE_WEIGHT = 1e-9
@@ -17,20 +18,28 @@ _MOST_SCORES = 4_000_000
 
 
 class Needed(NamedTuple):
-    """The vectors that are best somewhere on the paths.
+    """What following the paths has found.
 
     Attributes:
-        vectors: Their places.
+        vectors: The lower bound's own vectors, and then those that it had dropped.
+        places: Those of the vectors that are best somewhere on the paths.
         complete: Whether every path was followed until it ended or repeated.
     """
 
     vectors: np.ndarray
+    places: np.ndarray
     complete: bool
 
 
-def needed_vectors(dynamics: Dynamics, vectors: np.ndarray, budget: Budget) -> Needed:
-    """Follow the lookahead on `vectors` from the start, breadth first, while the budget lasts."""
-    beliefs, weights, table = dynamics.starts, dynamics.start_weights, vectors.T.copy()
+def needed_vectors(
+    dynamics: Dynamics, lower: LowerBound, budget: Budget, negligible: float
+) -> Needed:
+    """Follow the lookahead from the start, breadth first, while the budget lasts.
+
+    Args:
+        negligible: A loss to the bound that does not matter.
+    """
+    beliefs, weights, table = dynamics.starts, dynamics.start_weights, lower.with_pruned().T.copy()
     actions, seen = dynamics.model.actions, set(dynamics.keys(beliefs).tolist())
     found, complete = [_best(beliefs, table)[0]], True
     while len(weights):
@@ -38,17 +47,25 @@ def needed_vectors(dynamics: Dynamics, vectors: np.ndarray, budget: Budget) -> N
         complete &= len(kept) == len(weights)
         beliefs, weights = beliefs[kept], weights[kept]
         following = dynamics.with_every_action(beliefs)
-        work = 1e6 + following.beliefs.nnz * (60 + 0.5 * len(vectors))
+        work = 5e5 + following.beliefs.nnz * (60 + 0.5 * table.shape[1])
         if not budget.affords(work):
-            return Needed(np.unique(np.concatenate(found)), False)
+            break
         budget.spend(work)
         choice, value = _best(following.beliefs, table)
         onward = np.bincount(following.pair, following.mass * value, len(weights) * actions)
         q_values = beliefs @ dynamics.rewards + dynamics.discount * onward.reshape(-1, actions)
         best = q_values.max(1, keepdims=True)
+
+        winners, bounds = _best(beliefs, table)
+        short = largest(weights * (bounds - best[:, 0]), _WIDTH, negligible)
+        lost = [lower.behind(table[:, winners[i]], beliefs[[i]], budget).T for i in short]
+        if any(part.size for part in lost):
+            table = np.ascontiguousarray(np.concatenate([table, *lost], axis=1))
+            budget.spend(table.size)
+            continue
+
         taken = np.flatnonzero((q_values >= best - 1e-12 * np.abs(best)).ravel()[following.pair])
         found.append(choice[taken])
-
         arriving = (dynamics.discount * weights[following.pair // actions] * following.mass)[taken]
         keys, first, which = np.unique(
             dynamics.keys(following.beliefs)[taken], return_index=True, return_inverse=True
@@ -58,7 +75,7 @@ def needed_vectors(dynamics: Dynamics, vectors: np.ndarray, budget: Budget) -> N
         new &= weights > _NEGLIGIBLE_WEIGHT
         seen.update(keys[new].tolist())
         beliefs, weights = following.beliefs[taken[first[new]]], weights[new]
-    return Needed(np.unique(np.concatenate(found)), complete)
+    return Needed(table.T, np.unique(np.concatenate(found)), complete and not len(weights))
 
 
 def _best(beliefs: Beliefs, table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

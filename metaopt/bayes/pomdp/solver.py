@@ -23,7 +23,7 @@ MANY_STATES = 1_000
 _FEWEST_ROUNDS = 8
 _KEPT_POINTS = 256
 # Following the agent's paths may add this share to the budget.
-_SHARE_FOR_PATHS = 0.15
+_SHARE_FOR_PATHS = 0.25
 _SECONDS_BETWEEN_LINES = 3.0
 _LOG = logging.getLogger(__name__)
 
@@ -155,19 +155,19 @@ class _Search:
         self._rounds += 1
 
     def solution(self, budget: Budget) -> Solution:
-        lower, upper, vectors = self._lower, self._upper, self._lower.with_pruned()
-        needed = needed_vectors(self._dynamics, vectors, budget)
+        lower, upper = self._lower, self._upper
+        needed = needed_vectors(self._dynamics, lower, budget, 0.02 * self._wanted_width)
         at_starts = np.unique(lower.winners[: len(self._dynamics.start_weights)])
-        wins = np.bincount(lower.winners, minlength=len(vectors)).astype(float)
-        wins[needed.vectors] += lower.points.shape[0] if needed.complete else 1
+        wins = np.bincount(lower.winners, minlength=len(needed.vectors)).astype(float)
+        wins[needed.places] += lower.points.shape[0] if needed.complete else 1
         wins[at_starts] = np.inf
         visited = largest(upper.occupancy, _KEPT_POINTS, above=-1)
         return Solution(
             lower.at_start - self._rounding,
             max(upper.at_start, lower.at_start) + self._rounding,
-            vectors[largest(wins, len(wins))],
+            needed.vectors[largest(wins, len(wins))],
             self._informed.state_q_values,
             upper.points[visited].toarray(),
             upper.values[visited],
-            len(np.union1d(at_starts, needed.vectors) if needed.complete else at_starts),
+            len(np.union1d(at_starts, needed.places) if needed.complete else at_starts),
         )

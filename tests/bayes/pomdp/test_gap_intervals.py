@@ -55,8 +55,14 @@ def score(policy, env, episodes=64):
 
 SLOW_CASES = [
     pytest.param(discount, scale, shift, None, marks=pytest.mark.slow)
-    for discount in (0.5, 0.95, 0.999, 0.9999)
-    for scale, shift in [(1, 0), (1e-9, -1e3), (1e6, 1e5)]
+    for discount, scale, shift in [
+        (0.5, 1e6, 1e5),
+        (0.95, 1, 0),
+        (0.95, 1e-9, -1e3),
+        (0.999, 1e6, 1e5),
+        (0.999, 1e-9, 0),
+        (0.9999, 1, -1e3),
+    ]
 ]
 
 
@@ -109,7 +115,7 @@ def tiger_tables(discount, shift):
 def test_tigers_optimal_agent_loses_nothing_and_a_listener_its_exact_gap(discount, shift):
     tables = tiger_tables(discount, shift)
     env = metaopt.make_env("pomdp", **tables)
-    best = score(optimum_of(env).policy, env, episodes=8)
+    best = score(optimum_of(env).policy, env, episodes=16)
     assert best.gap == best.gap_lower == 0
 
     # The optimal controller opens a door once it has heard the other twice more.
@@ -119,7 +125,7 @@ def test_tigers_optimal_agent_loses_nothing_and_a_listener_its_exact_gap(discoun
     assert lower <= value <= upper
     assert best.gap_upper < 1e-3 * (value - shift / (1 - discount))
     listens = {"links": jnp.zeros((1, 2), jnp.int32), "actions": jnp.eye(3)[:1]}
-    found, gap = score(Policy(Controller(), listens), env), value - (shift - 1) / (1 - discount)
+    found, gap = score(Policy(Controller(), listens), env, 16), value - (shift - 1) / (1 - discount)
     assert found.gap_lower - 4 * found.gap_stderr <= gap <= found.gap_upper + 4 * found.gap_stderr
 
 

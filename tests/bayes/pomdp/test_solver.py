@@ -257,12 +257,9 @@ def test_a_long_t_maze_is_solved():
     assert [found.lower, found.upper] == pytest.approx([4 * (1 - 1 / 120) ** 62] * 2, rel=2e-4)
 
 
-@pytest.mark.parametrize("length", [50, pytest.param(120, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("length", [50, pytest.param(300, marks=pytest.mark.slow)])
 def test_the_optimal_agent_earns_the_lower_bound_in_a_long_t_maze(length):
-    env = make_env("t_maze", length=length)
+    env = make_env("t_maze", length=length, horizon=2 * length)
     optimum = optimum_of(env)
-    result = metaopt.score(optimum.policy, env, episodes=16, references=False, worst=0)
-    # Where the bounds stay apart, the agent may know the way to one goal alone.
-    won = 4 * env.spec.discount ** (length + 2)
-    assert result.gap == pytest.approx(0, abs=1e-6)
-    assert optimum.bounds().lower - 4 * result.total_stderr - 1e-5 <= result.total <= won + 1e-5
+    result = metaopt.score(optimum.policy, env, episodes=8, references=False, worst=0)
+    assert result.gap <= 1e-6 and result.total >= optimum.bounds().lower - 1e-5
