@@ -4,6 +4,7 @@ import zipfile
 import numpy as np
 import pytest
 
+import metaopt
 from metaopt import UsageError, make_env
 from metaopt.bayes.optimum import optimum_of
 from metaopt.bayes.solutions import stored_optimum, with_stored
@@ -51,3 +52,13 @@ def test_a_damaged_solution_is_found_again_and_a_newer_one_refused(tmp_path, pat
     np.savez(path, format=2)
     with pytest.raises(UsageError, match="Upgrade"):
         stored_optimum(TIGER, tmp_path)
+
+
+@pytest.mark.slow
+def test_a_loaded_policy_comes_with_its_runs_solution(tmp_path):
+    metaopt.train("tiger/fast", tmp_path, overrides={"steps": 4096, "log.rows": 1})
+    before = metaopt.load(tmp_path)
+    store_listening(next(tmp_path.glob("solutions/*.npz")))
+    assert optimum_of(metaopt.load(tmp_path).env).bounds().lower == -20
+    for env in (before.env, TIGER):
+        assert optimum_of(env).bounds().lower == pytest.approx(19.371, abs=1e-3)

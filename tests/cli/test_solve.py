@@ -80,14 +80,14 @@ def test_mistakes_are_named(flags, message):
 
 
 def test_simulated_predictors_include_the_references():
-    output = execute(["solve", "--task=switching_coin", "--set=horizon=30", "--episodes=200"])
-    losses = output.data["predictors"]
-    assert list(losses) == ["optimal", "counting", "window", "prior"] and "window" in output.text
+    flags = ["--task=switching_coin", "--set=horizon=30", "--episodes=200", "--json"]
+    losses = json.loads(execute("solve", flags))["predictors"]
+    assert list(losses) == ["optimal", "counting", "window", "prior"]
     assert losses["optimal"] < losses["prior"] == pytest.approx(30 * math.log(2))
 
 
 def test_small_values_show_significant_digits(tmp_path):
     lines = "discount: 0.5 states: 1 actions: 1 observations: 1 T: 0 identity O: 0 uniform"
     (tmp_path / "small.POMDP").write_text(f"{lines} R: * : * : * : * 1.25e-9")
-    output = execute(["solve", "--task=pomdp", f"--set=path={tmp_path / 'small.POMDP'}"])
-    assert "2.5e-09" in output.text and "0.000000" not in output.text.split("optimal ")[-1]
+    text = execute("solve", ["--task=pomdp", f"--set=path={tmp_path / 'small.POMDP'}"])
+    assert "lies from 2.5e-09 to 2.5e-09" in text and text.count("2.5e-09") >= 5
