@@ -38,7 +38,8 @@ def gap_function(env: Environment) -> Callable[[Policy, Key], Array] | None:
     if optimum.policy is None:
         return None
     charge = charge_ahead(optimum)
-    return jax.tree_util.Partial(_episode_gaps(env, fingerprint(env)), optimum.policy, charge)
+    episode_gaps = _episode_gaps(env, fingerprint(env))  # type: ignore[arg-type]
+    return jax.tree_util.Partial(episode_gaps, optimum.policy, charge)
 
 
 def charge_ahead(optimum: Optimum) -> Charge:
