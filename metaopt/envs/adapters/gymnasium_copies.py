@@ -71,7 +71,8 @@ def reseed(env: gymnasium.Env, seed: int, shared: list[Any]) -> None:
     for index, generator in enumerate(own):
         number = int(np.random.default_rng([seed, index + 1]).integers(2**32))
         if isinstance(generator, np.random.Generator):
-            generator.bit_generator.state = type(generator.bit_generator)(number).state
+            # In place, since others may hold it. Setting the state would keep its seed for `spawn`.
+            np.random.Generator.__init__(generator, type(generator.bit_generator)(number))
         else:
             generator.seed(number)
 

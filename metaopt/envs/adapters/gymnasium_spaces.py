@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -38,7 +39,7 @@ class Observations:
             if self.hidden:
                 raise UsageError("`hide` needs a vector, but this observation is one Discrete.")
             self.space, self.flat = Discrete(int(theirs.n)), spaces.Box(0, theirs.n, (1,), float)
-            self._reader, self._shown = functools.partial(_index, theirs, ""), np.arange(1)
+            self._reader, self._shown = _Choices(theirs, "").index, np.arange(1)
             return
         theirs = _without(theirs, [entry for entry in self.hidden if isinstance(entry, str)])
         self._reader = _reader(theirs, "")
@@ -66,8 +67,9 @@ class Observations:
     def rows(self, batch: np.ndarray) -> np.ndarray:
         """What the agent sees [simulations, entries] of a batch of what `read` returned."""
         shown = batch[:, self._shown]
-        # A finite float64 stays finite, as an infinity would mean divergence.
-        return np.where(np.isinf(shown), shown, shown.clip(-_LARGEST, _LARGEST)).astype(np.float32)
+        if not np.abs(shown).max() <= _LARGEST:  # A finite float64 must not become an infinity.
+            shown = np.where(np.isinf(shown), shown, shown.clip(-_LARGEST, _LARGEST))
+        return shown.astype(np.float32)
 
 
 def _without(space: spaces.Space, keys: list[str]) -> spaces.Space:
@@ -92,7 +94,7 @@ def _reader(space: spaces.Space, path: str) -> Reader:
     if isinstance(space, spaces.Box | spaces.MultiBinary):
         return functools.partial(_numbers, space, path)
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-        return functools.partial(_one_hot, space, path)
+        return _Choices(space, path).one_hot
     with contextlib.suppress(NotImplementedError, ValueError):
         spaces.flatdim(space)
         return functools.partial(spaces.flatten, space)
@@ -128,25 +130,33 @@ def _numbers(space: Any, path: str, value: Any) -> np.ndarray:
         ) from None
 
 
-def _index(space: Any, path: str, value: Any) -> np.ndarray:
-    """Each choice of a Discrete or MultiDiscrete, counted from 0."""
-    index = _numbers(space, path, value) - space.start.ravel()
-    pairs = zip(index.tolist(), _sizes(space).tolist(), strict=True)
-    if not all(0 <= entry < size and entry.is_integer() for entry, size in pairs):
-        raise _Misfit(f"{path} of {value}, which is not in {space}")
-    return index
+class _Choices:
+    """Reads a Discrete or MultiDiscrete in plain Python, which beats NumPy on so few numbers."""
 
+    def __init__(self, space: Any, path: str) -> None:
+        self._space, self._path = space, path
+        sizes = (space.n if isinstance(space, spaces.Discrete) else space.nvec).ravel().tolist()
+        starts, offsets = space.start.ravel().tolist(), itertools.accumulate([0, *sizes])
+        self._entries, self._width = list(zip(starts, sizes, offsets, strict=False)), sum(sizes)
 
-def _one_hot(space: Any, path: str, value: Any) -> np.ndarray:
-    sizes = _sizes(space)
-    ends = sizes.cumsum()
-    result = np.zeros(ends[-1])
-    result[ends - sizes + _index(space, path, value).astype(int)] = 1
-    return result
+    def places(self, value: Any) -> list[int]:
+        """Where each choice lies in the one-hot vector."""
+        places = []
+        for i, number in enumerate(_numbers(self._space, self._path, value).tolist()):
+            start, size, offset = self._entries[i]
+            if not (start <= number < start + size and number.is_integer()):
+                raise _Misfit(f"{self._path} of {value}, which is not in {self._space}")
+            places.append(offset + int(number) - start)
+        return places
 
+    def index(self, value: Any) -> np.ndarray:
+        return np.array(self.places(value), float)
 
-def _sizes(space: Any) -> np.ndarray:
-    return (space.n if isinstance(space, spaces.Discrete) else space.nvec).ravel().astype(int)
+    def one_hot(self, value: Any) -> np.ndarray:
+        result = np.zeros(self._width)
+        for place in self.places(value):
+            result[place] = 1
+        return result
 
 
 class Actions:

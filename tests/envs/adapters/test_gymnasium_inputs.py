@@ -63,14 +63,14 @@ def one_step(env):
 def test_a_robot_on_the_moon_stays_there():
     pytest.importorskip("mujoco")
     earth, moon = (gymnasium.make("Hopper-v5", reset_noise_scale=0.0) for _ in range(2))
+    earth.reset()
+    earth.step(np.ones(3))
     assert fingerprint(make_env(earth)) == fingerprint(make_env(moon))
     moon.unwrapped.model.opt.gravity[2] = -1.62
     env = make_env(moon)
     assert fingerprint(env) != fingerprint(make_env(earth))
     # It starts in free fall, and a step lasts 8 ms.
     np.testing.assert_allclose(one_step(env).observation[6], -1.62 * 0.008, rtol=1e-3)
-    moon.reset()
-    moon.step(np.ones(3))
     moon.unwrapped.heights = moon.unwrapped.data.qpos[1:]
     with pytest.raises(UsageError, match="view of a simulator"):
         make_env(moon)
