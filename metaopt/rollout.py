@@ -110,7 +110,7 @@ def _opening(env: Environment, agent: Agent, env_state: State, timestep: TimeSte
     return Actor(env_state, percept, agent.initial_memory(), jnp.zeros((), jnp.float32), steps)
 
 
-def diverges(env: Environment, timestep: TimeStep) -> Array:
+def _diverges(env: Environment, timestep: TimeStep) -> Array:
     """Whether a step's observation or reward shows that the simulation broke down."""
     return ~(_readable(env, timestep) & (jnp.abs(timestep.reward) < HUGE))
 
@@ -150,7 +150,8 @@ def _advance(
     if not lives_on_host(env):  # The host keeps its own count.
         overdue = (steps >= env.spec.horizon) & ~jnp.asarray(timestep.terminated, bool)
         timestep = timestep._replace(truncated=timestep.truncated | overdue)
-    diverged = diverges(env, timestep) | (actor.steps == _BROKEN)
+    judged = jnp.where(actor.steps == _BROKEN, jnp.nan, timestep.observation)
+    diverged = _diverges(env, timestep._replace(observation=judged))
     timestep = select(diverged, TimeStep.make(actor.percept.observation, truncated=True), timestep)
     seen = jnp.zeros_like(timestep.reward) if env.spec.hides_reward else timestep.reward
     percept = Percept(timestep.observation, applied, seen, jnp.zeros((), bool))
