@@ -83,7 +83,8 @@ def module_file(module: str) -> Path | None:
     spec = _own_spec(top, ()) if top.isidentifier() else None
     for part in rest:
         spec = spec and PathFinder.find_spec(part, _folders(spec))
-    return Path(spec.origin).resolve() if spec and str(spec.origin).endswith(".py") else None
+    origin = str(spec and spec.origin)
+    return Path(origin).resolve() if origin.endswith(".py") else None
 
 
 def resolve(reference: str) -> Any:

@@ -48,7 +48,7 @@ def _remove_damaged(program: str) -> bool:
     """The warning names only the program, so if all its entries look whole, all of them go."""
     import jax
 
-    folder = Path(jax.config.jax_compilation_cache_dir)
+    folder = Path(jax.config.values["jax_compilation_cache_dir"])
     entries = list(folder.glob(f"{glob.escape(program)}-*-cache"))
     try:
         for entry in [entry for entry in entries if not _is_whole(entry)] or entries:

@@ -26,7 +26,8 @@ _PINS: dict[int, tuple[Pin, ...]] = {
 
 def pins(experiment: Settings, version: int) -> Settings:
     """The flat settings that an experiment needs to mean what it did in format `version`."""
-    flat, kept = settings.flattened(experiment), {}
+    flat = settings.flattened(experiment)
+    kept: Settings = {}
     for since, functions in _PINS.items():
         for pin in functions if version < since else ():
             kept |= pin(flat | kept)
@@ -35,7 +36,7 @@ def pins(experiment: Settings, version: int) -> Settings:
 
 def upgraded(manifest: Mapping[str, Any]) -> dict[str, Any]:
     """A run's manifest with all that the present format has. `format` stays as it was stored."""
-    absent = {"backend": None, "files": {}, "init": None, "kept": {}}
+    absent: dict[str, Any] = {"backend": None, "files": {}, "init": None, "kept": {}}
     present = absent | {"first_format": manifest["format"]} | dict(manifest)
     added = pins(present["experiment"], present["format"])
     experiment = settings.merged(present["experiment"], added)

@@ -169,8 +169,8 @@ class _Trainer:
         earlier = run_lock.as_stored(self.path, manifest, asked, env)
         if (edited := user_files.edits(manifest["files"], self.files)) and not self.harmless_edit:
             raise user_files.refusal(self.path, edited)
-        env = env_on(manifest["backend"], earlier) if env is None else env
-        env = solutions.carrying(env, hosts.on_leader(lambda: solutions.stored(env, self.path)))
+        task = env_on(manifest["backend"], earlier) if env is None else env
+        env = solutions.carrying(task, hosts.on_leader(lambda: solutions.stored(task, self.path)))
         origin = hosts.on_leader(lambda: warm_start.confirmed(self.path, manifest["init"], source))
         run = self._opened(manifest | {"init": origin}, earlier, env)
         if hosts.is_leader():

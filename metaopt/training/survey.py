@@ -109,7 +109,7 @@ def _located(path: Path) -> Path:
 def _is_users(path: Path, named: Path) -> bool:
     """Libraries keep their caches, settings and credentials in the home folder's hidden parts."""
     path = path.resolve()
-    caches = [jax.config.jax_compilation_cache_dir, os.environ.get("XDG_CACHE_HOME")]
+    caches = [jax.config.values["jax_compilation_cache_dir"], os.environ.get("XDG_CACHE_HOME")]
     folders = [*(Path(x).resolve() for x in caches if x), *Path.home().resolve().glob(".*")]
     private = any(path.is_relative_to(x) and not named.is_relative_to(x) for x in folders)
     return path.is_file() and path.suffix != ".pyc" and not (private or plugins.is_installed(path))

@@ -141,7 +141,8 @@ def _copy(file: Path, copy: Path) -> None:
     partial = copy.with_name(copy.name + PARTIAL_SUFFIX)
     partial.unlink(missing_ok=True)
     partial.touch(0o600)
-    shutil.copy(file, partial).replace(copy)
+    shutil.copy(file, partial)
+    partial.replace(copy)
 
 
 def matched(stored: Settings, records: Records, wanted: Settings) -> Settings:

@@ -122,6 +122,21 @@ def test_edited_data_that_is_read_by_its_full_path_is_refused(project):
         metaopt.load("run")
 
 
+def test_an_edited_data_file_that_a_setting_names_is_taken_from_the_copy(project):
+    Path("paid.py").write_text(
+        "from my_task import Lever\n"
+        "import numpy\n"
+        "def make(path):\n    return Lever(payoff=float(numpy.loadtxt(path)))"
+    )
+    Path("pay.csv").write_text("2")
+    settings = {"task": "paid.py:make", "env.path": "pay.csv"}
+    metaopt.train("own.toml", "run", overrides=settings)
+    Path("pay.csv").write_text("3")
+    assert Run("run").env.payoff == 2
+    with pytest.raises(metaopt.UsageError, match=r"pay\.csv changed"):
+        metaopt.train("own.toml", "run", overrides=settings)
+
+
 def test_files_that_compiled_code_reads_are_found(project):
     Path("arm.xml").write_text('<mujoco><include file="gravity.xml"/></mujoco>')
     Path("gravity.xml").write_text('<mujoco><option gravity="0 0 4"/></mujoco>')
