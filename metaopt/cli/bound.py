@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from absl import flags
 
 from metaopt.checks import UsageError
-from metaopt.cli.common import Output, define_path, define_whole_number, table
+from metaopt.cli.common import Output, define_path, define_whole_number, number, table
 
 if TYPE_CHECKING:
     from metaopt.bounds import Certificate, FiniteMDP
@@ -67,7 +67,7 @@ def _toy() -> Output:
         f"The codebook machine\n{_describe(mdp, machine)}",
         f"The best two-state aggregation, features {best.features}\n{_describe(mdp, memoryless)}",
         f"By enumeration, the best policy on two memoryless features takes actions {best.actions}."
-        f"\nIt loses {best_gap:.5f}; the dynamic program need not find it.\n{values}",
+        f"\nIt loses {number(best_gap)}; the dynamic program need not find it.\n{values}",
     ]
     data = dataclasses.asdict(memoryless) | {
         "codebook": dataclasses.asdict(machine),
