@@ -37,7 +37,7 @@ LONG_COMMANDS = {
     " --video=play.mp4",
     "bound_run": "bound --workdir=finished/finite --memories=4 --episodes=16",
 }
-PROSE = {"left_out", "method", "note", "report"}
+PROSE = {"left_out", "method", "note", "notes", "report"}
 # Fitting a network and clustering magnify rounding errors, and the releases' intervals over seeds
 # were too narrow. So of these only the keys are checked.
 UNPINNED = {"rnn_to_opt", "opt_to_rnn", "points", "checkpoints", "low", "high"}
@@ -56,6 +56,10 @@ def assert_covers(now, then, place="", values=True):
         assert len(now) == len(then), f"{place} has {len(now)} entries, not {len(then)}"
         for index, pair in enumerate(zip(now, then, strict=True)):
             assert_covers(*pair, f"{place}[{index}]", values)
+    elif place.endswith(".gap_upper"):  # It left out the losses after a truncation.
+        assert now >= then * (1 - 2e-3), f"{place}: {now}, below {then}"
+    elif place.endswith(".optimum") and then == "exact":  # It was said of truncated gaps too.
+        assert now in ("exact", "bounded"), f"{place}: {now!r}"
     elif values and isinstance(then, float):
         assert math.isclose(now, then, rel_tol=2e-3, abs_tol=2e-5), f"{place}: {now}, not {then}"
     elif isinstance(then, str) and then.startswith("/project/"):  # Where it was trained.
