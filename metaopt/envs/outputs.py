@@ -39,7 +39,8 @@ def require_single(method: str, **values: Any) -> None:
 
 def require_same_shapes(reset: str, first: Any, step: str, later: Any, what: str) -> None:
     """A compiled loop carries one structure of arrays, whose shapes cannot change."""
-    if jax.tree.structure(first) != jax.tree.structure(later):
+    structure: Any = jax.tree.structure(first)
+    if structure != jax.tree.structure(later):
         raise UsageError(
             f"{reset} and {step} must return a {what} of one structure, got {described(first)} and "
             f"{described(later)}."

@@ -59,7 +59,7 @@ def refuse_running_statistics(factory: Factory, sample: gymnasium.Env) -> None:
     """Each copy would gather its own, and evaluation and a resumed run would start from none."""
     wrappers = layers(sample)[:-1]
     known = (w for w in wrappers if isinstance(w, _NORMALISERS) and w.update_running_mean)
-    learning = next(known, None)
+    learning: gymnasium.Env | None = next(known, None)
     if learning is None and any(not type(w).__module__.startswith("gymnasium.") for w in wrappers):
         learning = _learning_wrapper(factory, generators(sample))
     if learning is not None:

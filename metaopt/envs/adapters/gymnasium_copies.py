@@ -49,9 +49,10 @@ class Copies:
             reseed(env, 0, [])
             env.reset(seed=0)
         return [
-            {name: x for name, x in vars(layer).items() if _is_lasting(name, x)}
+            (type(layer), {name: x for name, x in vars(layer).items() if _is_lasting(name, x)})
             for layer in layers(env)
-        ], [type(layer) for layer in layers(env)]
+            if not isinstance(layer, gymnasium.wrappers.PassiveEnvChecker)
+        ]
 
 
 def _is_lasting(name: str, value: Any) -> bool:
@@ -87,10 +88,10 @@ def _duplicate(env: gymnasium.Env) -> gymnasium.Env:
     for part in rebuilt:
         vars(copies[id(part)]).update(copy.deepcopy(vars(part), copies))
     result = copy.deepcopy(env, copies)
-    for attributes in map(vars, layers(result)):
-        for name, value in attributes.items():
+    for layer in layers(result):
+        for name, value in vars(layer).items():
             if isinstance(value, types.FunctionType):
-                attributes[name] = _rebound(value, copies)
+                setattr(layer, name, _rebound(value, copies))
     return result
 
 

@@ -16,7 +16,7 @@ from metaopt.envs import rules
 from metaopt.envs.outputs import described
 from metaopt.types import Box, Discrete, MultiDiscrete, Space
 
-Reader = Callable[[Any], np.ndarray]
+Reader = Callable[[Any], Any]
 
 _LARGEST = float(np.finfo(np.float32).max)
 
@@ -34,11 +34,15 @@ class Observations:
 
     def __init__(self, theirs: spaces.Space, hide: Sequence[int | str]) -> None:
         self.space: Space
+        self._reader: Reader
         self.hidden = (hide,) if isinstance(hide, str) or not np.iterable(hide) else tuple(hide)
         if isinstance(theirs, spaces.Discrete):
             if self.hidden:
                 raise UsageError("`hide` needs a vector, but this observation is one Discrete.")
-            self.space, self.flat = Discrete(int(theirs.n)), spaces.Box(0, theirs.n, (1,), float)
+            self.space, self.flat = (
+                Discrete(int(theirs.n)),
+                spaces.Box(0, theirs.n, (1,), np.float64),
+            )
             self._reader, self._shown = _Choices(theirs, "").index, np.arange(1)
             return
         theirs = _without(theirs, [entry for entry in self.hidden if isinstance(entry, str)])
@@ -54,7 +58,7 @@ class Observations:
             raise UsageError(f"`hide` leaves none of the observation's {size} entries.")
         self.space, self.flat = (
             Box((self._shown.size,)),
-            spaces.Box(-np.inf, np.inf, (size,), float),
+            spaces.Box(-np.inf, np.inf, (size,), np.float64),
         )
 
     def read(self, method: str, observation: Any) -> np.ndarray:
@@ -135,7 +139,8 @@ class _Choices:
 
     def __init__(self, space: Any, path: str) -> None:
         self._space, self._path = space, path
-        sizes = (space.n if isinstance(space, spaces.Discrete) else space.nvec).ravel().tolist()
+        counts: Any = space.n if isinstance(space, spaces.Discrete) else space.nvec
+        sizes = counts.ravel().tolist()
         starts, offsets = space.start.ravel().tolist(), itertools.accumulate([0, *sizes])
         self._entries, self._width = list(zip(starts, sizes, offsets, strict=False)), sum(sizes)
 
