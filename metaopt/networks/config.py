@@ -4,8 +4,7 @@ import dataclasses
 from typing import Literal
 
 from metaopt import checks, plugins
-
-MEMORIES = ("lstm", "gru", "rnn", "window", "transformer", "ssm", "none")
+from metaopt.networks.registry import MEMORIES
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -1,6 +1,7 @@
 """Dense stacks, and the two initialisation schemes."""
 
 import math
+from collections.abc import Callable
 
 import flax.linen as nn
 
@@ -8,6 +9,11 @@ from metaopt.networks.products import dense_product
 from metaopt.types import Array
 
 HIDDEN_GAIN = math.sqrt(2)
+_ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
+    "relu": nn.relu,
+    "tanh": nn.tanh,
+    "elu": nn.elu,
+}
 
 
 def initialiser(scheme: str, gain: float = 1.0) -> nn.initializers.Initializer:
@@ -31,7 +37,7 @@ class Mlp(nn.Module):
     def __call__(self, x: Array) -> Array:
         for _ in range(self.layers):
             x = self._dense(self.width, HIDDEN_GAIN)(x)
-            x = getattr(nn, self.activation)(x)
+            x = _ACTIVATIONS[self.activation](x)
         if self.outputs is None:
             return x
         return self._dense(self.outputs, self.output_gain)(x)

@@ -1,7 +1,7 @@
 """What a memory module is, and the ones that have no gates."""
 
-from collections.abc import Callable
-from typing import Any
+import functools
+from typing import Any, ClassVar
 
 import flax.linen as nn
 import jax
@@ -15,11 +15,15 @@ from metaopt.types import Array, Memory
 class MemoryModule(nn.Module):
     """A state that is updated by inputs of size `inputs`, and read without one.
 
-    `update` and `read` take any leading batch axes.
+    `update` and `read` take any leading batch axes. A subclass's other fields are its settings,
+    which it gets by name from `network`.
     """
 
     inputs: int
     width: int
+
+    # Whether it takes the network's inputs as they are, and has the encoder's layers within it.
+    encodes_inputs: ClassVar[bool] = False
 
     @nn.nowrap
     def initial(self) -> Memory:
@@ -77,14 +81,21 @@ class Memoryless(MemoryModule):
 
 
 class Window(MemoryModule):
-    """The last `size` inputs, newest first and padded with zeros, read by a feed-forward net."""
+    """The last `window` inputs, newest first and padded with zeros, read by a feed-forward net."""
 
-    size: int
-    reader: Mlp
+    window: int
+    encoder_layers: int = 1
+    activation: str = "relu"
+    initialiser: str = "truncated_normal"
+
+    encodes_inputs: ClassVar[bool] = True
+
+    def setup(self) -> None:
+        self.reader = Mlp(self.encoder_layers + 1, self.width, self.activation, self.initialiser)
 
     @nn.nowrap
     def initial(self) -> Array:
-        return jnp.zeros((self.size, self.inputs), jnp.float32)
+        return jnp.zeros((self.window, self.inputs), jnp.float32)
 
     def update(self, memory: Array, x: Array) -> Array:
         return jnp.concatenate([x[..., None, :], memory[..., :-1, :]], axis=-2)
@@ -96,9 +107,11 @@ class Window(MemoryModule):
 class LinearRecurrence(MemoryModule):
     """A diagonal state-space layer, h ← a·h + √(1 − a²)·Bx, with a non-linear read-out."""
 
-    reader: Mlp
+    activation: str = "relu"
+    initialiser: str = "truncated_normal"
 
     def setup(self) -> None:
+        self.reader = Mlp(1, self.width, self.activation, self.initialiser)
         self.project = nn.Dense(self.width)
         # Time constants of 1 to 400 steps at the start.
         self.log_rate = self.param(
@@ -137,7 +150,7 @@ class LinearRecurrence(MemoryModule):
 class FlaxCell(MemoryModule):
     """Any Flax `RNNCellBase`. Its last output is kept too, so that the memory alone decides."""
 
-    make_cell: Callable[..., Any]
+    make_cell: ClassVar[Any]
 
     def setup(self) -> None:
         self.cell = self.make_cell(features=self.width)
@@ -156,3 +169,9 @@ class FlaxCell(MemoryModule):
 
     def read(self, memory: tuple[Memory, Array]) -> Array:
         return memory[1]
+
+
+@functools.cache
+def from_flax_cell(cell: type[nn.RNNCellBase]) -> type[MemoryModule]:
+    """The memory whose step is `cell(features=width)`."""
+    return type(cell.__name__, (FlaxCell,), {"make_cell": cell})

@@ -26,7 +26,7 @@ def sigmoid(x: Array) -> Array:
 class Recurrent(MemoryModule):
     """A cell with fused gates. The last leaf of its memory is the hidden vector."""
 
-    scheme: str = "truncated_normal"
+    initialiser: str = "truncated_normal"
     gate_count: ClassVar[int] = 1
 
     @staticmethod
@@ -39,7 +39,8 @@ class Recurrent(MemoryModule):
 
         def draw(key: Key) -> dict[str, Array]:
             # As one matrix, since every gate has inputs + width inputs.
-            kernel = initialiser(self.scheme)(key, (self.inputs + self.width, size), jnp.float32).T
+            shape = self.inputs + self.width, size
+            kernel = initialiser(self.initialiser)(key, shape, jnp.float32).T
             return {"input": kernel[:, : self.inputs], "hidden": kernel[:, self.inputs :]}
 
         self.kernels = self.param("kernels", draw)

@@ -30,7 +30,7 @@ class Cache(NamedTuple):
 class Transformer(MemoryModule):
     """One pre-norm block over a sliding window, with a learnt bias for each relative position."""
 
-    size: int
+    window: int
 
     @property
     def heads(self) -> int:
@@ -43,12 +43,12 @@ class Transformer(MemoryModule):
         self.merge = nn.Dense(self.width)
         self.mlp = Mlp(layers=1, width=2 * self.width, outputs=self.width)
         self.age_bias = self.param(
-            "age_bias", nn.initializers.zeros, (self.heads, self.size), jnp.float32
+            "age_bias", nn.initializers.zeros, (self.heads, self.window), jnp.float32
         )
 
     @nn.nowrap
     def initial(self) -> Cache:
-        empty = jnp.zeros((self.size, self.width), jnp.float32)
+        empty = jnp.zeros((self.window, self.width), jnp.float32)
         return Cache(empty, empty, empty[:, 0], empty[0])
 
     def read(self, memory: Cache) -> Array:

@@ -3,21 +3,16 @@
 import flax.linen as nn
 import jax.numpy as jnp
 
-from metaopt import plugins
-from metaopt.checks import UsageError
-from metaopt.networks import memories, recurrent
+from metaopt.networks import registry
 from metaopt.networks.config import NetworkConfig
 from metaopt.networks.layers import Mlp
-from metaopt.networks.lstm import Lstm
-from metaopt.networks.transformer import Transformer
+from metaopt.networks.memories import MemoryModule
 from metaopt.types import Array, Memory
-
-_RECURRENT = {"lstm": Lstm, "gru": recurrent.Gru, "rnn": recurrent.Rnn}
 
 
 class Trunk(nn.Module):
     encoder: Mlp
-    memory: memories.MemoryModule
+    memory: MemoryModule
     decoder: Mlp
 
     def __call__(self, memory: Memory, x: Array) -> Array:
@@ -73,25 +68,10 @@ def make_trunk(config: NetworkConfig, inputs: int, horizon: int) -> Trunk:
     def dense(layers: int) -> Mlp:
         return Mlp(layers, config.width, config.activation, config.initialiser)
 
-    # A window holds raw inputs, so its encoder comes after it.
-    encoder_layers = 0 if config.memory == "window" else config.encoder_layers
-    sizes = (config.width if encoder_layers else inputs), config.width
-    window = config.window or horizon
-    memory: memories.MemoryModule
-    if config.memory in _RECURRENT:
-        memory = _RECURRENT[config.memory](*sizes, config.initialiser)
-    elif config.memory == "window":
-        memory = memories.Window(*sizes, window, dense(config.encoder_layers + 1))
-    elif config.memory == "transformer":
-        memory = Transformer(*sizes, window)
-    elif config.memory == "ssm":
-        memory = memories.LinearRecurrence(*sizes, dense(1))
-    elif config.memory == "none":
-        memory = memories.Memoryless(*sizes)
-    else:
-        cell = plugins.resolve(config.memory)
-        if not (isinstance(cell, type) and issubclass(cell, nn.RNNCellBase)):
-            raise UsageError(f"memory {config.memory!r} is not a flax.linen.RNNCellBase class.")
-        memory = memories.FlaxCell(*sizes, cell)
+    cls = registry.memory_class(config.memory)
+    encoder_layers = 0 if cls.encodes_inputs else config.encoder_layers
+    offered = vars(config) | {"window": config.window or horizon}
+    settings = {name: offered[name] for name in registry.declared_fields(cls)}
+    memory = cls(config.width if encoder_layers else inputs, config.width, **settings)
     parts = dense(encoder_layers), memory, dense(config.decoder_layers)
     return TrunkWithInput(*parts, inputs) if config.heads_see_input else Trunk(*parts)
