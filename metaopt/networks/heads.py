@@ -10,7 +10,7 @@ import numpy as np
 
 from metaopt.distributions import Lomax
 from metaopt.networks.config import NetworkConfig
-from metaopt.networks.layers import Mlp
+from metaopt.networks.layers import Mlp, ranked_like
 from metaopt.types import Array, Box, Discrete, Distribution, MultiDiscrete, Params, Spec
 
 _POLICY_GAIN = 0.01
@@ -69,7 +69,7 @@ class DecisionHead(nn.Module):
         log_std = self.param("log_std", initial, action.shape)
         std = jnp.broadcast_to(jnp.exp(log_std), mean.shape)
         if self.config.scale_actions:
-            centre, unit = action_units(action)
+            centre, unit = (ranked_like(mean, x) for x in action_units(action))
             mean, std = centre + unit * mean, unit * std
         return distrax.Independent(distrax.Normal(mean, std), len(action.shape))
 

@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable
 
 import flax.linen as nn
+import jax
+from jax.typing import ArrayLike
 
 from metaopt.networks.products import dense_product
 from metaopt.types import Array
@@ -21,6 +23,11 @@ def initialiser(scheme: str, gain: float = 1.0) -> nn.initializers.Initializer:
     if scheme == "orthogonal":
         return nn.initializers.orthogonal(gain)
     return nn.initializers.lecun_normal()
+
+
+def ranked_like(x: Array, vector: ArrayLike) -> Array:
+    """`vector` with leading axes of size 1, so that it broadcasts against `x`."""
+    return jax.lax.broadcast_to_rank(vector, x.ndim)
 
 
 class Mlp(nn.Module):

@@ -7,7 +7,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from metaopt.networks.layers import Mlp
+from metaopt.networks.layers import Mlp, ranked_like
 from metaopt.rollout import select
 from metaopt.types import Array, Memory
 
@@ -123,7 +123,7 @@ class LinearRecurrence(MemoryModule):
         return jnp.zeros(self.width, jnp.float32)
 
     def _decay_and_drive(self, x: Array) -> tuple[Array, Array]:
-        rate = jnp.exp(self.log_rate)
+        rate = ranked_like(x, jnp.exp(self.log_rate))
         return jnp.exp(-rate), jnp.sqrt(-jnp.expm1(-2 * rate)) * self.project(x)
 
     def update(self, memory: Array, x: Array) -> Array:
@@ -143,7 +143,7 @@ class LinearRecurrence(MemoryModule):
             return early[0] * late[0], late[0] * early[1] + late[1]
 
         kept, added = jax.lax.associative_scan(compose, (decay, drive))
-        states = kept * memory + added
+        states = kept * memory[None] + added
         return states[-1], self.read(states)
 
 

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from metaopt import hardware
-from metaopt.networks.layers import initialiser
+from metaopt.networks.layers import initialiser, ranked_like
 from metaopt.networks.memories import MemoryModule
 from metaopt.networks.products import dense_product, weights_first
 from metaopt.networks.time_loops import Columns, Rows, hidden, recur, recur_fused
@@ -80,7 +80,8 @@ class Recurrent(MemoryModule):
         self, input_kernel: Array, memory: Memory, x: Array, first: Array | None
     ) -> tuple[Memory, Array]:
         if hardware.on_cpu() and x.shape[1] <= _NARROW_BATCH and self.width <= _WIDEST_FOR_ROWS:
-            from_input = dense_product(x, jax.lax.optimization_barrier(input_kernel.T)) + self.bias
+            from_input = dense_product(x, jax.lax.optimization_barrier(input_kernel.T))
+            from_input += ranked_like(from_input, self.bias)
             return recur(Rows, self.gates, self.kernels["hidden"], memory, from_input, first)
         carry, outputs = self.sweep(input_kernel, jax.tree.map(jnp.transpose, memory), x, first)
         return jax.tree.map(jnp.transpose, carry), outputs.mT

@@ -126,7 +126,8 @@ class TaskDecoders(nn.Module):
             # A sum of two projections, so that tasks × steps are paired only after them.
             from_task = nn.Dense(self.width, name=f"{name}_task")(task)
             from_step = nn.Dense(self.width, use_bias=False, name=f"{name}_step")
-            hidden = nn.relu(from_task + from_step(jnp.concatenate(step, axis=-1)))
+            paired = jnp.broadcast_arrays(from_task, from_step(jnp.concatenate(step, axis=-1)))
+            hidden = nn.relu(paired[0] + paired[1])
             return Mlp(1, self.width // 2, outputs=outputs, name=name)(hidden)
 
         reward = decode("reward", 1, observation, action, following)[..., 0]

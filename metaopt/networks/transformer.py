@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from metaopt.networks.layers import Mlp
+from metaopt.networks.layers import Mlp, ranked_like
 from metaopt.networks.memories import MemoryModule
 from metaopt.types import Array
 
@@ -112,15 +112,15 @@ def _attend_at_once(
     queries: Array, keys: Array, values: Array, episode: Array, age_bias: Array
 ) -> Array:
     (heads, size), (length, width) = age_bias.shape, queries.shape[-2:]
-    age = size + jnp.arange(length)[:, None] - jnp.arange(size + length)
+    age = size + jnp.arange(length)[:, None] - jnp.arange(size + length)[None]
     same_episode = episode[..., size:, None] == episode[..., None, :]
-    visible = same_episode & (age >= 0) & (age < size)
+    visible = same_episode & ranked_like(same_episode, (age >= 0) & (age < size))
 
     def by_head(a: Array) -> Array:
         return a.reshape(*a.shape[:-1], heads, -1)
 
     scores = jnp.einsum("...qhd,...khd->...hqk", by_head(queries), by_head(keys))
     scores /= math.sqrt(width // heads)
-    scores += jnp.take(age_bias, age, axis=1, mode="clip")
+    scores += ranked_like(scores, jnp.take(age_bias, age, axis=1, mode="clip"))
     weights = jax.nn.softmax(jnp.where(visible[..., None, :, :], scores, -jnp.inf))
     return jnp.einsum("...hqk,...khd->...qhd", weights, by_head(values)).reshape(queries.shape)
