@@ -18,7 +18,7 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 
 import metaopt
-from metaopt import hardware
+from metaopt._utils import hardware
 
 _KEY_SEED = 2000  # Apart from the seeds of tuning and of the results.
 

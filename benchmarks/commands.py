@@ -20,7 +20,7 @@ from benchmarks import machine
 from benchmarks.contestant import Contestant
 from benchmarks.tables import commands_table
 from benchmarks.workloads import workloads
-from metaopt.files import to_json
+from metaopt._utils.files import to_json
 
 _BASE = flags.DEFINE_string("base", "19cf0cd", "The commit to compare with.")
 _ROUNDS = flags.DEFINE_integer("rounds", 3, "Timed turns for each side.", lower_bound=1)

@@ -11,7 +11,7 @@ from benchmarks import machine
 from benchmarks.contestant import alternate
 from benchmarks.tables import peers_table
 from benchmarks.workloads import MATRIX_PRODUCT, workloads
-from metaopt.files import to_json
+from metaopt._utils.files import to_json
 
 Results = dict[str, Any]
 

@@ -4,16 +4,16 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from metaopt._utils.checks import UsageError
     from metaopt.analysis.probe import belief_episodes, linear_probe
     from metaopt.analysis.scoring import score
-    from metaopt.checks import UsageError
+    from metaopt.config.catalogue import make_learner
     from metaopt.envs.registry import make_env
-    from metaopt.measuring.evaluation import evaluate
+    from metaopt.evaluation.scores import evaluate
     from metaopt.reports.report import report, report_trials
+    from metaopt.runs.run import Run, load
     from metaopt.studies import study
-    from metaopt.training.catalogue import make_learner
     from metaopt.training.runner import train
-    from metaopt.training.runs import Run, load
     from metaopt.trials.scoring import score_trials
     from metaopt.types import (
         Agent,
@@ -59,14 +59,14 @@ __all__ = [
 
 # Imported on first use, so that a command loads only what it needs. The rest is in `types`.
 _HOMES = {
-    "Run": "training.runs",
-    "UsageError": "checks",
+    "Run": "runs.run",
+    "UsageError": "_utils.checks",
     "belief_episodes": "analysis.probe",
-    "evaluate": "measuring.evaluation",
+    "evaluate": "evaluation.scores",
     "linear_probe": "analysis.probe",
-    "load": "training.runs",
+    "load": "runs.run",
     "make_env": "envs.registry",
-    "make_learner": "training.catalogue",
+    "make_learner": "config.catalogue",
     "report": "reports.report",
     "report_trials": "reports.report",
     "score": "analysis.scoring",

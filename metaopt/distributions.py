@@ -11,8 +11,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from metaopt.checks import UsageError
-from metaopt.families import MAX_SEPARATE_COMPONENTS
+from metaopt._utils.checks import UsageError
+from metaopt._utils.families import MAX_SEPARATE_COMPONENTS
 from metaopt.types import Array, Distribution, Key
 
 # A trapezoid rule in log u, for expectations over u ~ Exponential(1).

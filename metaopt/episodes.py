@@ -3,7 +3,7 @@
 import jax
 import jax.numpy as jnp
 
-from metaopt.subclasses import shortcut
+from metaopt._utils.subclasses import shortcut
 from metaopt.types import Array, Environment, Key, Percept, State
 
 

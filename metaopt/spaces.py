@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from metaopt import checks
+from metaopt._utils import checks
 
 # A number this large, such as float32's maximum, stands for "no limit" or "no reading". Float32
 # can still sum a million squares of smaller ones.

@@ -4,12 +4,12 @@ import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from metaopt import checks
-from metaopt.files import local_path
+from metaopt._utils import checks
+from metaopt._utils.files import local_path
 from metaopt.training.study import Member, load_study
 
 if TYPE_CHECKING:
-    from metaopt.measuring.comparisons import Comparison
+    from metaopt.evaluation.comparisons import Comparison
 
 
 def study(
@@ -54,10 +54,10 @@ def study(
     episodes = None if episodes is None else checks.whole("episodes", episodes)
     loaded = load_study(name, {**(overrides or {}), **({} if seeds is None else {"seeds": seeds})})
     # Only now, so that a mistake in the request is refused before JAX loads.
-    from metaopt.measuring.comparisons import measure_member
-    from metaopt.measuring.findings import FrozenRun, check_request
+    from metaopt.evaluation.comparisons import measure_member
+    from metaopt.evaluation.findings import FrozenRun, check_request
     from metaopt.reports.study_report import report_study
-    from metaopt.training import locks
+    from metaopt.runs import locks
     from metaopt.training.study_workers import run_study
 
     def measure(member: Member) -> None:

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
-from metaopt import checks
+from metaopt._utils import checks
 from metaopt.spaces import Box as Box
 from metaopt.spaces import Discrete as Discrete
 from metaopt.spaces import MultiDiscrete as MultiDiscrete

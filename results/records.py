@@ -4,10 +4,10 @@ import json
 from pathlib import Path
 from typing import Any
 
-from metaopt.files import to_json
-from metaopt.measuring.comparisons import measure_member
-from metaopt.measuring.findings import FrozenRun
-from metaopt.measuring.results import Findings
+from metaopt._utils.files import to_json
+from metaopt.evaluation.comparisons import measure_member
+from metaopt.evaluation.findings import FrozenRun
+from metaopt.evaluation.results import Findings
 from metaopt.reports.groups import Group, split
 from metaopt.training.study import Member, Study, load_study
 

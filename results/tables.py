@@ -6,7 +6,7 @@ import numpy as np
 from scipy import stats
 
 from benchmarks.tables import markdown
-from metaopt.measuring.results import STAGES
+from metaopt.evaluation.results import STAGES
 from metaopt.reports.dissimilarities import PAPER_EXPLAINED_VARIANCE
 from metaopt.training.study import Member, load_study
 from results.records import Record, records

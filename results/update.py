@@ -8,8 +8,8 @@ import logging
 import sys
 from pathlib import Path
 
-from metaopt import checks
-from metaopt.measuring.findings import FrozenRun
+from metaopt._utils import checks
+from metaopt.evaluation.findings import FrozenRun
 from metaopt.training.runner import train
 from metaopt.training.study import load_study
 from results import records

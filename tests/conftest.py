@@ -9,6 +9,8 @@ from pathlib import Path
 import jax
 import pytest
 
+pytest_plugins = ["tests.run_fixtures"]
+
 # Two devices, as the command line sets up on two cores, so that sharding is always exercised.
 jax.config.update("jax_num_cpu_devices", 2)
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Workers share a GPU.

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from scipy import integrate, special, stats
 
-from metaopt.checks import UsageError
+from metaopt._utils.checks import UsageError
 from metaopt.distributions import Lomax, jensen_shannon, kl
 
 divergences = jax.jit(lambda p, q: (kl(p, q), jensen_shannon(p, q)))

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from benchmarks.sides import calibration, ours
-from metaopt.training import catalogue
-from metaopt.training.experiment import Experiment
+from metaopt.config import catalogue
+from metaopt.config.experiment import Experiment
 from results import records, render
 
 DOCS = Path(__file__).parents[1] / "docs"

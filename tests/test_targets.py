@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import metaopt
-from metaopt.measuring.evaluation import evaluate
+from metaopt.evaluation.scores import evaluate
 from metaopt.reports.run_report import report_run
 
 pytestmark = pytest.mark.slow

@@ -8,8 +8,8 @@ import numpy as np
 import metaopt
 from benchmarks.sides import Side, network_flops
 from metaopt.bayes import gittins
+from metaopt.config.catalogue import load_experiment
 from metaopt.training import devices
-from metaopt.training.catalogue import load_experiment
 from metaopt.training.seeds import Fleet
 
 

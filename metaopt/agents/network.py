@@ -7,8 +7,8 @@ from typing import Any, ClassVar
 import jax
 import jax.numpy as jnp
 
+from metaopt._utils.checks import UsageError
 from metaopt.agents.inputs import Moments, as_vector, saturated, size_of
-from metaopt.checks import UsageError
 from metaopt.networks.change import TrunkWithChange
 from metaopt.networks.config import NetworkConfig
 from metaopt.networks.heads import DecisionHead, action_units, head_mlp

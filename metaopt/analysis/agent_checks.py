@@ -6,9 +6,9 @@ import distrax
 import jax
 import jax.numpy as jnp
 
-from metaopt.checks import UsageError
+from metaopt._utils.checks import UsageError
+from metaopt._utils.fingerprints import notice_changes
 from metaopt.distributions import Lomax
-from metaopt.fingerprints import notice_changes
 from metaopt.types import Box, Discrete, Policy, Space, Spec
 
 _KINDS = {True: "predicts observations", False: "chooses actions"}

@@ -8,16 +8,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from metaopt._utils.checks import UsageError
+from metaopt._utils.fingerprints import notice_changes
+from metaopt._utils.subclasses import follows, shortcut
 from metaopt.analysis import episodes as shared
 from metaopt.analysis.agent_checks import check_fit
 from metaopt.analysis.episodes import EPISODES, Episode, discounted_mean, play
 from metaopt.analysis.gap import gaps_of
 from metaopt.analysis.outputs import read_out
 from metaopt.bayes.optimum import Reference, optimum_of, regrets_along
-from metaopt.checks import UsageError
 from metaopt.distributions import kl
-from metaopt.fingerprints import notice_changes
-from metaopt.subclasses import follows, shortcut
 from metaopt.types import Agent, Array, Discrete, Distribution, Environment, Key, Policy
 
 

@@ -12,10 +12,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from metaopt import rollout
+from metaopt._utils.checks import UsageError
 from metaopt.analysis.episodes import Episode, discounts
 from metaopt.analysis.gap import at_cut_off
 from metaopt.analysis.statistics import mean_of
-from metaopt.checks import UsageError
 from metaopt.types import Array, Environment, Memory, Params, Policy
 
 # Together these keep noise, rounding and rare outcomes from raising a false alarm.

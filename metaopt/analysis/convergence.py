@@ -9,10 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from scipy.spatial import distance
 
+from metaopt._utils.checks import UsageError
 from metaopt.analysis import behaviour
 from metaopt.analysis import episodes as shared
 from metaopt.bayes.optimum import Reference, optimum_of, with_horizon
-from metaopt.checks import UsageError
 from metaopt.distributions import jensen_shannon
 from metaopt.types import Array, Distribution, Environment, Key, Policy
 

@@ -10,9 +10,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from metaopt import checks, families, rollout
+from metaopt import rollout
+from metaopt._utils import checks, families
+from metaopt._utils.subclasses import shortcut
 from metaopt.episodes import prediction_percepts
-from metaopt.subclasses import shortcut
 from metaopt.types import Array, Distribution, Environment, Key, Params, Percept, Policy
 
 EPISODES = 500

@@ -8,14 +8,14 @@ import jax
 import jax.numpy as jnp
 
 from metaopt import rollout
+from metaopt._utils.checks import UsageError
+from metaopt._utils.fingerprints import fingerprint
 from metaopt.analysis.divergence import Charge, charge_for
 from metaopt.analysis.episodes import Episode, discounted_mean, discounts, play
 from metaopt.bayes.optimum import Optimum, optimum_of, regrets_along
 from metaopt.bayes.policies import reference_players
-from metaopt.checks import UsageError
 from metaopt.distributions import kl
 from metaopt.episodes import prediction_percepts
-from metaopt.fingerprints import fingerprint
 from metaopt.types import Array, Distribution, Environment, Key, Memory, Percept, Policy
 
 __all__ = ["gap_function", "gaps_along", "play", "prediction_percepts", "reference_players"]

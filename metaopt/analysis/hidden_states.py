@@ -9,17 +9,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from metaopt import checks
+from metaopt._utils import checks
+from metaopt._utils.checks import UsageError
+from metaopt._utils.fingerprints import notice_changes
+from metaopt._utils.keys import Purpose, key_for
 from metaopt.analysis import episodes as shared
 from metaopt.analysis.behaviour import comparable
 from metaopt.analysis.projection import as_vector
 from metaopt.analysis.python_outputs import shows_observations
 from metaopt.bayes.optimum import optimum_of
 from metaopt.bayes.solving import TooLargeError
-from metaopt.checks import UsageError
 from metaopt.envs.registry import make_env
-from metaopt.fingerprints import notice_changes
-from metaopt.keys import Purpose, key_for
 from metaopt.types import (
     Agent,
     Array,

@@ -10,11 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from metaopt import rollout
+from metaopt._utils.checks import UsageError
+from metaopt._utils.subclasses import shortcut
 from metaopt.analysis import episodes
 from metaopt.analysis.episodes import Episode, Scripted
 from metaopt.analysis.python_outputs import as_decisions, one_for_each, read, shows_observations
-from metaopt.checks import UsageError
-from metaopt.subclasses import shortcut
 from metaopt.types import Array, Discrete, Environment, Key, Percept, Policy, Spec, TimeStep
 
 

@@ -8,7 +8,7 @@ import distrax
 import jax.numpy as jnp
 import numpy as np
 
-from metaopt.checks import UsageError
+from metaopt._utils.checks import UsageError
 from metaopt.distributions import Lomax
 from metaopt.types import Array, Box, Discrete, Distribution, Spec
 

@@ -8,7 +8,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from metaopt import checks
+from metaopt._utils import checks
+from metaopt._utils.checks import UsageError
+from metaopt._utils.fingerprints import fingerprint
+from metaopt._utils.keys import Purpose, key_for
+from metaopt._utils.subclasses import follows
 from metaopt.analysis import contradictions, divergence, gap, intervals, python_agents
 from metaopt.analysis.agent_checks import check_fit
 from metaopt.analysis.episodes import (
@@ -26,12 +30,8 @@ from metaopt.analysis.results import Result, Score
 from metaopt.analysis.statistics import mean_of
 from metaopt.bayes.optimum import Optimum, Supplied, Trust, optimum_of
 from metaopt.bayes.policies import training_optimum
-from metaopt.checks import UsageError
 from metaopt.envs.host_calls import original_errors
 from metaopt.envs.registry import make_env
-from metaopt.fingerprints import fingerprint
-from metaopt.keys import Purpose, key_for
-from metaopt.subclasses import follows
 from metaopt.types import Agent, Array, Environment, Params, Policy
 
 Scorable = Policy | Agent | Callable[[list], Any]

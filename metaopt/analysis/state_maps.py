@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from metaopt import checks
+from metaopt._utils import checks
 from metaopt.networks.layers import Mlp
 from metaopt.types import Array, Environment, Key, Params
 

@@ -11,13 +11,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from metaopt._utils.checks import UsageError
 from metaopt.analysis import episodes as shared
 from metaopt.analysis.behaviour import comparable, judge_for, outputs_of, shortfall_along
 from metaopt.analysis.hidden_states import as_episodes
 from metaopt.analysis.projection import Projection, as_memory, as_vector, memory_size
 from metaopt.analysis.state_maps import StateMap
 from metaopt.bayes.solving import TooLargeError
-from metaopt.checks import UsageError
 from metaopt.types import Array, Distribution, Environment, Key, Params, Policy
 
 FITTING_EPISODES = 500

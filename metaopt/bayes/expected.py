@@ -8,12 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
 
-from metaopt.bayes import bandit_players, bernoulli_optimum, gaussian_optimum
-from metaopt.bayes.conjugate import belief_of
-from metaopt.bayes.gaussian_arms import GaussianArms
 from metaopt.bayes.simple_agents import is_best
 from metaopt.bayes.solving import check_table_size
-from metaopt.envs.stationary import priors
+from metaopt.bayes.stationary import bandit_players, bernoulli_optimum, gaussian_optimum
+from metaopt.bayes.stationary.conjugate import belief_of
+from metaopt.bayes.stationary.gaussian_arms import GaussianArms
+from metaopt.envs import priors
 from metaopt.types import Array, Policy
 
 

@@ -5,11 +5,11 @@ import dataclasses
 import jax
 import jax.numpy as jnp
 
-from metaopt.bayes.optimum import Bounds, Optimum, Values, register
+from metaopt.bayes.optimum import Bounds, Optimum, Values
 from metaopt.bayes.simple_agents import Uniform, best_actions
 from metaopt.bayes.solving import as_table
-from metaopt.envs.finite.mdp import FiniteMDP
-from metaopt.envs.finite.tabular import NEGLIGIBLE_WEIGHT, Tabular
+from metaopt.envs.finite.tabular import NEGLIGIBLE_WEIGHT
+from metaopt.envs.finite_mdp import FiniteMDP
 from metaopt.types import Array, Distribution, Key, Params, Percept, Policy
 
 
@@ -45,7 +45,6 @@ def optimal_player(mdp: FiniteMDP) -> Policy:
     return Policy(StatePlayer(mdp.states), jax.tree.map(as_table, tables))
 
 
-@register(Tabular)
 class TabularOptimum(Optimum):
     outlasts_horizon = True
     reports_greedy_return = True

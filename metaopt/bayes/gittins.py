@@ -14,9 +14,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.stats import norm
 
-from metaopt import checks
+from metaopt._utils import checks
+from metaopt._utils.cores import usable_cores
 from metaopt.bayes.solving import TooLargeError, as_floats, is_traced, precisely
-from metaopt.cores import usable_cores
 from metaopt.types import Array
 
 MAX_DISCOUNT = 0.999

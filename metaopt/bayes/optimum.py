@@ -1,13 +1,10 @@
 """What is known about a task's best behaviour. Everything above `bayes` asks this alone.
 
-A user's environment brings its optimum through a method `optimal()`. A built-in family of tasks
-in `metaopt.envs.FAMILY` registers an `Optimum` from `metaopt.bayes.FAMILY`, which is imported
-when one of its tasks is first asked about:
+A user's environment brings its optimum through a method `optimal()`. A built-in task names a
+subclass of `Optimum`, which is imported when the task is first asked about:
 
-    @register(MyTask)
-    class MyOptimum(Optimum):
-        def optimal_policy(self):
-            return Policy(MyFilter(), tables)
+    class MyTask:
+        optimum_class: ClassVar[str] = "metaopt.bayes.my_family:MyOptimum"
 
 Tables belong in a policy's `params`, so that they pass through jit as arguments. The optimal
 agent's memory is its belief. Beside the `Agent` protocol, that agent has these methods:
@@ -30,29 +27,27 @@ case the gap counts the decisions made before the episode is truncated, and its 
 import contextlib
 import dataclasses
 import functools
-import importlib
-import importlib.util
 import inspect
 import logging
-from collections.abc import Callable, Mapping
+import pkgutil
+from collections.abc import Mapping
 from types import MappingProxyType
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from metaopt._utils.checks import UsageError
+from metaopt._utils.fingerprints import notice_changes
+from metaopt._utils.subclasses import follows, overridden
 from metaopt.bayes.simple_agents import Unchanging, Uniform
 from metaopt.bayes.solving import TooLargeError
-from metaopt.checks import UsageError
-from metaopt.fingerprints import notice_changes
 from metaopt.rollout import lives_on_host
-from metaopt.subclasses import follows, overridden
 from metaopt.types import Agent, Array, Discrete, Environment, Memory, Percept, Policy
 
 Trust = Literal["exact", "numerical", "bounded", "supplied"]
 Solution = Mapping[str, np.ndarray]
-_Class = TypeVar("_Class", bound=type)
 _LOG = logging.getLogger(__name__)
 
 
@@ -228,25 +223,16 @@ def _check_q_values(policy: Policy, env: Environment) -> None:
         )
 
 
-@functools.singledispatch
-def _built_in(env: Any) -> Optimum:
-    return Optimum(env)
+def _declaring_class(env: Any) -> type | None:
+    """The class that names this task's `optimum_class`."""
+    return next((cls for cls in type(env).__mro__ if "optimum_class" in vars(cls)), None)
 
 
-def register(task: type) -> Callable[[_Class], _Class]:
-    """A class decorator: this `Optimum` is that of every instance of `task`."""
-
-    def decorate(optimum: _Class) -> _Class:
-        def build(env: Any) -> Optimum:
-            if changed := overridden(env, task):
-                warn_of_subclass(env, task, changed)
-                return Optimum(env)
-            return optimum(env)
-
-        _built_in.register(task, build)
-        return optimum
-
-    return decorate
+def _built_in(env: Any, task: type) -> Optimum:
+    if changed := overridden(env, task):
+        warn_of_subclass(env, task, changed)
+        return Optimum(env)
+    return pkgutil.resolve_name(env.optimum_class)(env)
 
 
 def warn_of_subclass(instance: Any, base: type, changed: list[str]) -> None:
@@ -266,12 +252,7 @@ def optimum_of(env: Any) -> Optimum:
         ('exact', ['optimal', 'prior'])
     """
     content = notice_changes(env)
-    for cls in type(env).__mro__:
-        if cls.__module__.startswith("metaopt.envs."):
-            family = f"metaopt.bayes.{cls.__module__.split('.')[2]}"
-            if importlib.util.find_spec(family):
-                importlib.import_module(family)
-    if _supplies_one(env) or _built_in.dispatch(type(env)) is not _built_in.dispatch(object):
+    if _supplies_one(env) or _declaring_class(env):
         try:
             hash(env)
         except TypeError as error:
@@ -290,8 +271,8 @@ def _supplies_one(env: Environment) -> bool:
 
 @functools.lru_cache(maxsize=8, typed=True)
 def _remembered(env: Any, content: str) -> Optimum:
-    if not _supplies_one(env):
-        return _built_in(env)
+    if not _supplies_one(env) and (task := _declaring_class(env)):
+        return _built_in(env, task)
     parameters = inspect.signature(env.optimal).parameters.values()
     with jax.core.eval_context():
         agent = env.optimal() if all(p.default is not p.empty for p in parameters) else env.optimal

@@ -1,9 +1,9 @@
 """The optimal agent and the reference agents of a task, as plain functions."""
 
-from metaopt.bayes.bandit_players import sharing_a_program
+from metaopt._utils.checks import UsageError
 from metaopt.bayes.optimum import optimum_of
-from metaopt.bayes.stationary import conjugate_arms, gittins_player
-from metaopt.checks import UsageError
+from metaopt.bayes.stationary.bandit_players import sharing_a_program
+from metaopt.bayes.stationary.optima import conjugate_arms, gittins_player
 from metaopt.types import Environment, Policy
 
 __all__ = [

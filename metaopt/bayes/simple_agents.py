@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from metaopt import families
+from metaopt._utils import families
 from metaopt.rollout import select
 from metaopt.types import Agent, Array, Box, Discrete, Distribution, Key, Memory, Params, Percept
 

@@ -14,11 +14,11 @@ from typing import Any
 
 import numpy as np
 
+from metaopt._utils.checks import UsageError
+from metaopt._utils.files import write_atomically
 from metaopt.bayes.optimum import Optimum, Solution, optimum_of
 from metaopt.bayes.solving import TooLargeError
-from metaopt.checks import UsageError
 from metaopt.envs.pomdp.task import CarriedSolution
-from metaopt.files import write_atomically
 from metaopt.types import Environment
 
 FORMAT_VERSION = 1

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from metaopt.checks import UsageError
+from metaopt._utils.checks import UsageError
 
 MAX_TABLE_BYTES = 2**30
 

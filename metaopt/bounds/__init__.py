@@ -5,7 +5,7 @@ from metaopt.bounds.certificate import Bound, Certificate, certify
 from metaopt.bounds.distances import MMD, TotalVariation, Wasserstein
 from metaopt.bounds.dynamic_program import ais_q, value_losses
 from metaopt.bounds.problems import load_problem
-from metaopt.envs.finite.mdp import FiniteMDP
+from metaopt.envs.finite_mdp import FiniteMDP
 
 __all__ = [
     "MMD",

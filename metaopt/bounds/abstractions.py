@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from metaopt import checks
-from metaopt.checks import UsageError
+from metaopt._utils import checks
+from metaopt._utils.checks import UsageError
 from metaopt.envs.finite import tables
-from metaopt.envs.finite.mdp import FiniteMDP
+from metaopt.envs.finite_mdp import FiniteMDP
 
 # Reachable pairs × actions × states: the transition probabilities of the product chain.
 MAX_PRODUCT_ENTRIES = 50_000_000

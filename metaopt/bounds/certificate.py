@@ -5,11 +5,11 @@ import math
 
 import numpy as np
 
+from metaopt._utils.checks import UsageError
 from metaopt.bounds.abstractions import Abstraction, Approximator, fit, reachable
 from metaopt.bounds.distances import MMD, Metric, TotalVariation, Wasserstein, lipschitz_constant
 from metaopt.bounds.dynamic_program import ais_policy, ais_q, value_losses
-from metaopt.checks import UsageError
-from metaopt.envs.finite.mdp import FiniteMDP
+from metaopt.envs.finite_mdp import FiniteMDP
 
 # Distributions are compared this many probabilities at a time, which caps the memory in use.
 _CHUNK_ENTRIES = 200_000

@@ -9,8 +9,8 @@ from scipy.sparse import linalg
 
 from metaopt.bounds.abstractions import Abstraction, reachable
 from metaopt.envs.finite import tables
-from metaopt.envs.finite.mdp import FiniteMDP
 from metaopt.envs.finite.planning import regrets, solve, solver
+from metaopt.envs.finite_mdp import FiniteMDP
 from metaopt.types import Array
 
 _DIRECT_PAIRS = 500

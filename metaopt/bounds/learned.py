@@ -11,7 +11,9 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 from scipy.cluster import vq
 
-from metaopt import checks, rollout
+from metaopt import rollout
+from metaopt._utils import checks
+from metaopt._utils.fingerprints import notice_changes
 from metaopt.analysis.episodes import play
 from metaopt.analysis.gap import gaps_of
 from metaopt.analysis.statistics import Mean, mean_of
@@ -20,9 +22,8 @@ from metaopt.bounds.abstractions import Abstraction
 from metaopt.bounds.certificate import Certificate, certify
 from metaopt.bounds.dynamic_program import value_losses
 from metaopt.envs.finite import tables
-from metaopt.envs.finite.mdp import FiniteMDP
 from metaopt.envs.finite.tabular import Position, Tabular, default_horizon
-from metaopt.fingerprints import notice_changes
+from metaopt.envs.finite_mdp import FiniteMDP
 from metaopt.types import Agent, Array, Distribution, Key, Memory, Params, Percept, Policy, TimeStep
 
 MEMORIES = 16

@@ -4,10 +4,10 @@ import dataclasses
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from metaopt._utils.checks import UsageError
 from metaopt.bounds.abstractions import Abstraction, Approximator, fit, window
-from metaopt.checks import UsageError
 from metaopt.envs.finite import mdp_files, tables
-from metaopt.envs.finite.mdp import FiniteMDP
+from metaopt.envs.finite_mdp import FiniteMDP
 
 
 class Problem(NamedTuple):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from metaopt.bounds.abstractions import Abstraction
-from metaopt.envs.finite.mdp import FiniteMDP
+from metaopt.envs.finite_mdp import FiniteMDP
 
 _ = 0  # A transition that cannot happen, so its code does not matter.
 # The paper's F(1), F(2), F(3): the bit sent, by action, state and next state.

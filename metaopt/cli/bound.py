@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from absl import flags
 
-from metaopt.checks import UsageError
+from metaopt._utils.checks import UsageError
 from metaopt.cli.common import Output, define_path, define_whole_number, number, table
 
 if TYPE_CHECKING:
@@ -101,9 +101,9 @@ def _figure(value: float | None) -> str | None:
 
 
 def _run_folder(workdir: Path, memories: int, episodes: int) -> Output:
-    from metaopt.measuring.certificates import certify_run
+    from metaopt.evaluation.certificates import certify_run
     from metaopt.reports.certificate import write_certificate
-    from metaopt.training.runs import Run
+    from metaopt.runs.run import Run
 
     trained = Run(workdir)
     data = certify_run(trained, memories=memories, episodes=episodes)

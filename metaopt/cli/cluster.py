@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from absl import flags
 
-from metaopt import checks
-from metaopt.checks import UsageError
+from metaopt._utils import checks
+from metaopt._utils.checks import UsageError
 from metaopt.cli.common import define_whole_number
 
 _PEER_TIMEOUT = 10

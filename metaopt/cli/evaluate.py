@@ -26,10 +26,10 @@ def define_flags(args: flags.FlagValues) -> None:
 
 def run(args: flags.FlagValues) -> Output:
     workdir, overrides = required(args, "workdir"), parse_settings(args.set)
+    from metaopt._utils.keys import Purpose, key_for
     from metaopt.cli.results import as_text
-    from metaopt.keys import Purpose, key_for
-    from metaopt.measuring.evaluation import evaluate, task_to_play
-    from metaopt.training.runs import Run
+    from metaopt.evaluation.scores import evaluate, task_to_play
+    from metaopt.runs.run import Run
 
     trained, task = Run(workdir, files=args.files), args.task or None
     result = evaluate(

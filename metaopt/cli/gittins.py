@@ -6,7 +6,7 @@ A Bernoulli state is ALPHA,BETA. A Gaussian state is N, for posterior mean 0, po
 
 from absl import flags
 
-from metaopt import checks
+from metaopt._utils import checks
 from metaopt.cli.common import Output, define_whole_number, number, required, table
 
 _STATES = {"bernoulli": ("alpha", "beta"), "gaussian": ("n",)}

@@ -5,8 +5,8 @@ import textwrap
 from absl import flags
 
 from metaopt.cli.common import Output
+from metaopt.config.catalogue import experiment_names, recipes_for_any_task, study_names
 from metaopt.envs.tasks import task_names
-from metaopt.training.catalogue import experiment_names, recipes_for_any_task, study_names
 
 _WIDTH = 100
 

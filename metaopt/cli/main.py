@@ -17,10 +17,10 @@ from typing import NoReturn
 
 from absl import app, flags
 
-from metaopt.checks import UsageError, unknown
+from metaopt._utils.checks import UsageError, unknown
+from metaopt._utils.files import to_json
 from metaopt.cli.common import Output
 from metaopt.cli.compilation_cache import cache_compiled_programs
-from metaopt.files import to_json
 
 COMMANDS = {
     "list": "Show the pinned experiments, the tasks and the studies.",

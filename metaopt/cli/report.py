@@ -28,9 +28,9 @@ def define_episodes(args: flags.FlagValues) -> None:
 
 def run(args: flags.FlagValues) -> Output:
     from metaopt.cli.results import as_text
-    from metaopt.measuring.results import COMPARISONS, STAGES, Findings
+    from metaopt.config import settings
+    from metaopt.evaluation.results import COMPARISONS, STAGES, Findings
     from metaopt.reports.report import report
-    from metaopt.training import settings
 
     results = report(
         required(args, "workdir"), output=args.output, episodes=args.episodes, files=args.files
@@ -52,7 +52,7 @@ def run(args: flags.FlagValues) -> Output:
 
 
 def joint_output(results: Mapping[str, Any]) -> Output:
-    from metaopt.measuring.results import task_title
+    from metaopt.evaluation.results import task_title
 
     rows = [
         [

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from metaopt.cli.common import number, table
 
 if TYPE_CHECKING:
-    from metaopt.measuring.results import Entry, Evaluation, SeedEntry
+    from metaopt.evaluation.results import Entry, Evaluation, SeedEntry
 
 
 def as_text(result: "Evaluation") -> str:

@@ -10,7 +10,7 @@ from typing import Any
 
 from absl import flags
 
-from metaopt.checks import UsageError
+from metaopt._utils.checks import UsageError
 from metaopt.cli.common import (
     Output,
     define_path,

@@ -20,7 +20,7 @@ from metaopt.cli.common import (
 )
 
 if TYPE_CHECKING:
-    from metaopt.measuring.solving import Solved
+    from metaopt.evaluation.solving import Solved
     from metaopt.types import Spec
 
 
@@ -35,7 +35,7 @@ def run(args: flags.FlagValues) -> Output:
     name = required(args, "task")
     options = {path.removeprefix("env."): x for path, x in parse_settings(args.set).items()}
     from metaopt.envs.registry import make_env
-    from metaopt.measuring.solving import solve
+    from metaopt.evaluation.solving import solve
 
     env = make_env(name, **options)
     solved = solve(env, name, args.episodes, args.seconds)

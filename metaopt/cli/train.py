@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 
 from absl import flags
 
-from metaopt.checks import UsageError
+from metaopt._utils.checks import UsageError
+from metaopt._utils.files import local_path, to_json, write_atomically
 from metaopt.cli import cluster
 from metaopt.cli.common import (
     Output,
@@ -19,12 +20,11 @@ from metaopt.cli.common import (
     parse_settings,
     required,
 )
-from metaopt.files import local_path, to_json, write_atomically
-from metaopt.training import catalogue
-from metaopt.training.experiment import CHECKPOINT_SECONDS
+from metaopt.config import catalogue
+from metaopt.config.experiment import CHECKPOINT_SECONDS
 
 if TYPE_CHECKING:
-    from metaopt.training.runs import Run
+    from metaopt.runs.run import Run
 
 
 def define_flags(args: flags.FlagValues) -> None:
@@ -74,7 +74,7 @@ def run(args: flags.FlagValues) -> Output:
 
 def _results(trained: "Run") -> Output:
     from metaopt.cli.results import as_text
-    from metaopt.measuring.evaluation import evaluate
+    from metaopt.evaluation.scores import evaluate
 
     with ThreadPoolExecutor() as pool:  # This slow import fills the waits for compiled episodes.
         pool.submit(importlib.import_module, "matplotlib.figure")

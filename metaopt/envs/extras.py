@@ -5,7 +5,7 @@ import importlib
 import io
 from types import ModuleType
 
-from metaopt.checks import UsageError
+from metaopt._utils.checks import UsageError
 
 
 def require(module: str, extra: str) -> ModuleType:

@@ -1,3 +1,74 @@
-"""The public import path of `metaopt.envs.stationary.likelihoods`."""
+"""How observations follow from a task's hidden parameter."""
 
-from metaopt.envs.stationary.likelihoods import *  # noqa: F403
+import dataclasses
+from typing import ClassVar
+
+import jax
+import jax.numpy as jnp
+
+from metaopt._utils import checks
+from metaopt.envs.sampling import Shape, open_uniform
+from metaopt.types import Array, Box, Discrete, Forecast, Key
+
+MAX_CATEGORIES = 1000
+# A smaller rate would give observations whose sum overflows float32.
+_MIN_RATE = 1e-30
+
+
+@dataclasses.dataclass(frozen=True)
+class Bernoulli:
+    """The parameter is the probability of a 1."""
+
+    forecast: ClassVar[Forecast] = "bernoulli"
+    space: ClassVar[Discrete] = Discrete(2)
+
+    def sample(self, key: Key, parameter: Array, size: Shape = ()) -> Array:
+        return (open_uniform(key, size) < parameter).astype(jnp.int32)
+
+
+@dataclasses.dataclass(frozen=True)
+class Categorical:
+    """The parameter is the vector of probabilities."""
+
+    categories: int
+    forecast: ClassVar[Forecast] = "categorical"
+
+    def __post_init__(self) -> None:
+        checks.count(2, MAX_CATEGORIES, categories=self.categories)
+
+    @property
+    def space(self) -> Discrete:
+        return Discrete(self.categories)
+
+    def sample(self, key: Key, parameter: Array, size: Shape = ()) -> Array:
+        passed = open_uniform(key, size)[..., None] > jnp.cumsum(parameter[:-1])
+        return passed.sum(-1, dtype=jnp.int32)
+
+
+@dataclasses.dataclass(frozen=True)
+class Exponential:
+    """The parameter is the rate."""
+
+    forecast: ClassVar[Forecast] = "lomax"
+    space: ClassVar[Box] = Box((), low=0.0)
+
+    def sample(self, key: Key, parameter: Array, size: Shape = ()) -> Array:
+        return -jnp.log(open_uniform(key, size)) / jnp.maximum(parameter, _MIN_RATE)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Gaussian:
+    """The parameter is the mean. The variance is known."""
+
+    noise_variance: float = 1.0
+    forecast: ClassVar[Forecast] = "normal"
+    space: ClassVar[Box] = Box(())
+
+    def __post_init__(self) -> None:
+        checks.non_negative(noise_variance=self.noise_variance)
+
+    def sample(self, key: Key, parameter: Array, size: Shape = ()) -> Array:
+        return parameter + self.noise_variance**0.5 * jax.random.normal(key, size, jnp.float32)
+
+
+Likelihood = Bernoulli | Categorical | Exponential | Gaussian

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from metaopt.checks import unknown
+from metaopt._utils.checks import unknown
 
 _ALWAYS_WHOLE = ("horizon", "max_episode_steps", "episode_length")
 

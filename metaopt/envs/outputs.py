@@ -5,7 +5,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from metaopt.checks import UsageError
+from metaopt._utils.checks import UsageError
 
 
 def described(value: Any) -> str:

@@ -9,15 +9,15 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from metaopt import plugins
-from metaopt.checks import UsageError, unknown
+from metaopt._utils import plugins
+from metaopt._utils.checks import UsageError, unknown
+from metaopt._utils.fingerprints import notice_changes
+from metaopt._utils.subclasses import follows
 from metaopt.envs import rules
 from metaopt.envs.extras import require
 from metaopt.envs.options import check_names, normalised, takes
 from metaopt.envs.tasks import built_in_factory, task_names
 from metaopt.envs.validation import validate
-from metaopt.fingerprints import notice_changes
-from metaopt.subclasses import follows
 from metaopt.types import Environment, Spec
 
 # Each of these modules has `make(name, **options)`, reached as `PREFIX:NAME`.

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from metaopt import rollout
-from metaopt.checks import UsageError
+from metaopt._utils.checks import UsageError
 from metaopt.envs.outputs import described, require_same_shapes, unpacked
 from metaopt.types import Array, Box, Discrete, Environment, Key, State, TimeStep
 

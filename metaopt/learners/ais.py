@@ -10,7 +10,7 @@ from typing import Literal
 import jax
 import jax.numpy as jnp
 
-from metaopt import checks
+from metaopt._utils import checks
 from metaopt.agents.inputs import Moments, size_of
 from metaopt.agents.network import NetworkAgent
 from metaopt.learners.auxiliary import Outcome

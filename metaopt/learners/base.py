@@ -6,8 +6,8 @@ from typing import Any, Generic, Literal, TypeVar
 import jax
 import jax.numpy as jnp
 
-from metaopt import checks
-from metaopt.checks import UsageError
+from metaopt._utils import checks
+from metaopt._utils.checks import UsageError
 from metaopt.rollout import Transition
 from metaopt.types import Array, Average, Environment, Key, Metrics, Params, State, Tally
 

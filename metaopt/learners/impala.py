@@ -7,7 +7,8 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from metaopt import checks, rollout
+from metaopt import rollout
+from metaopt._utils import checks
 from metaopt.agents.actor_critic import actor_critic
 from metaopt.agents.network import NetworkAgent
 from metaopt.learners.base import (

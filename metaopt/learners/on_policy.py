@@ -8,7 +8,8 @@ from typing import NamedTuple, TypeVar
 import jax
 import jax.numpy as jnp
 
-from metaopt import checks, rollout
+from metaopt import rollout
+from metaopt._utils import checks
 from metaopt.agents.actor_critic import actor_critic
 from metaopt.agents.inputs import Moments
 from metaopt.agents.network import NetworkAgent

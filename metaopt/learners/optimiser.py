@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from metaopt import checks, plugins
+from metaopt._utils import checks, plugins
 from metaopt.types import Array, Params, State
 
 Schedule = Literal["constant", "linear", "cosine"]

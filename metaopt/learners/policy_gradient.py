@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import jax
 import optax
 
-from metaopt import checks
+from metaopt._utils import checks
 from metaopt.learners.on_policy import Experience, OnPolicyConfig, OnPolicyLearner, OnPolicyState
 from metaopt.losses.returns import score_weights
 from metaopt.types import Array, Key, Metrics, Params, State

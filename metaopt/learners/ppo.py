@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import optax
 import rlax
 
-from metaopt import checks
+from metaopt._utils import checks
 from metaopt.learners.auxiliary import Outcome
 from metaopt.learners.on_policy import (
     Experience,

@@ -14,7 +14,8 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from metaopt import checks, rollout
+from metaopt import rollout
+from metaopt._utils import checks
 from metaopt.agents.inputs import Moments
 from metaopt.agents.network import NetworkAgent
 from metaopt.learners.base import (

@@ -7,7 +7,8 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from metaopt import checks, episodes, hardware
+from metaopt import episodes
+from metaopt._utils import checks, hardware
 from metaopt.agents.network import NetworkAgent
 from metaopt.learners.base import BaseLearner
 from metaopt.learners.optimiser import Optimiser, OptimiserConfig, Schedule, annealed

@@ -11,7 +11,7 @@ from collections.abc import Callable
 import chex
 import jax.numpy as jnp
 
-from metaopt import checks
+from metaopt._utils import checks
 from metaopt.types import Array, Distribution
 
 

@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Literal
 
-from metaopt import checks, plugins
+from metaopt._utils import checks, plugins
 from metaopt.networks.registry import MEMORIES
 
 

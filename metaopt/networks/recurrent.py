@@ -7,7 +7,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from metaopt import hardware
+from metaopt._utils import hardware
 from metaopt.networks.layers import initialiser, ranked_like
 from metaopt.networks.memories import MemoryModule
 from metaopt.networks.products import dense_product, weights_first

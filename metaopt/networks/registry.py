@@ -7,7 +7,7 @@ import dataclasses
 
 import flax.linen as nn
 
-from metaopt import checks, plugins
+from metaopt._utils import checks, plugins
 from metaopt.networks import lstm, memories, recurrent, transformer
 from metaopt.networks.memories import MemoryModule
 

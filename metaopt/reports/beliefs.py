@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from metaopt.analysis import statistics
-from metaopt.measuring.results import Pictures
+from metaopt.evaluation.results import Pictures
 from metaopt.reports import comparisons, plotting
 from metaopt.reports.groups import Group, by_task, distinct_names
 from metaopt.reports.page import Page, show_range

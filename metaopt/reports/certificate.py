@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from metaopt.files import to_json, write_atomically
+from metaopt._utils.files import to_json, write_atomically
 from metaopt.reports import outputs, plotting
 
 _METRICS = {

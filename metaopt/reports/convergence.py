@@ -7,7 +7,7 @@ from matplotlib import ticker
 from matplotlib.colors import LogNorm, Normalize
 from matplotlib.figure import Figure
 
-from metaopt.measuring.results import CheckpointMap, Convergence, Findings
+from metaopt.evaluation.results import CheckpointMap, Convergence, Findings
 from metaopt.reports import plotting
 from metaopt.reports.page import Page
 from metaopt.types import Spec

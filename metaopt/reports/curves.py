@@ -10,7 +10,7 @@ from metaopt.analysis.measures import Measure
 from metaopt.reports import plotting, references
 from metaopt.reports.groups import Group, baselines, by_task
 from metaopt.reports.page import Page
-from metaopt.training.metric_log import Row, pooled
+from metaopt.runs.metric_log import Row, pooled
 
 _AIS_ERRORS = {
     "reward_error": "mean reward error",

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from metaopt.analysis import statistics
-from metaopt.measuring.results import COMPARISONS, STAGES, spread_of
+from metaopt.evaluation.results import COMPARISONS, STAGES, spread_of
 from metaopt.reports import comparisons, plotting
 from metaopt.reports.groups import Group, distinct_names
 from metaopt.reports.page import Page

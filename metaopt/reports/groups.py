@@ -11,11 +11,11 @@ import numpy as np
 
 from metaopt.analysis import statistics
 from metaopt.analysis.measures import Measure
-from metaopt.measuring.results import Entry, Evaluation, SeedEntry, task_title
-from metaopt.training import settings
-from metaopt.training.experiment import Experiment
-from metaopt.training.metric_log import Row
-from metaopt.training.runs import Run
+from metaopt.config import settings
+from metaopt.config.experiment import Experiment
+from metaopt.evaluation.results import Entry, Evaluation, SeedEntry, task_title
+from metaopt.runs.metric_log import Row
+from metaopt.runs.run import Run
 
 _NEGLIGIBLE_WIDTH = 0.01  # Of an interval, as a share of its upper end.
 

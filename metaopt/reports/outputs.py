@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from metaopt.checks import UsageError
+from metaopt._utils.checks import UsageError
 
 MARK = "Written by metaopt"  # In the metadata of figures and videos.
 REPORT_FILES = ("report.html", "results.json", "results.csv")

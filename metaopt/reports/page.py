@@ -11,7 +11,7 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from metaopt.files import to_json, write_atomically
+from metaopt._utils.files import to_json, write_atomically
 from metaopt.reports import outputs, plotting
 
 _STYLE = """

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from metaopt.checks import UsageError
-from metaopt.files import local_path
-from metaopt.measuring.comparisons import Comparison
-from metaopt.measuring.results import Findings
+from metaopt._utils.checks import UsageError
+from metaopt._utils.files import local_path
+from metaopt.evaluation.comparisons import Comparison
+from metaopt.evaluation.results import Findings
+from metaopt.runs.run import Run
 from metaopt.training import study
-from metaopt.training.runs import Run
 
 if TYPE_CHECKING:
     from metaopt.trials.scores import TrialScores

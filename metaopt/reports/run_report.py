@@ -9,8 +9,9 @@ from typing import Any
 from metaopt.analysis import statistics
 from metaopt.analysis.results import TRUST_NOTES
 from metaopt.analysis.structure import FITTING_EPISODES
-from metaopt.measuring import findings
-from metaopt.measuring.results import Entry, Findings, Pictures, SeedEntry
+from metaopt.config import settings
+from metaopt.evaluation import findings
+from metaopt.evaluation.results import Entry, Findings, Pictures, SeedEntry
 from metaopt.reports import (
     beliefs,
     comparisons,
@@ -27,8 +28,7 @@ from metaopt.reports.groups import Group, csv_rows, groups_of, median_bounds
 from metaopt.reports.page import Page, show, show_range
 from metaopt.reports.references import display_name
 from metaopt.reports.seed_tables import SeedColumns
-from metaopt.training import settings
-from metaopt.training.runs import Run
+from metaopt.runs.run import Run
 from metaopt.types import Spec
 
 _BOUNDS = "bounds on the true gap"

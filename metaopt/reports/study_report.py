@@ -6,16 +6,17 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from metaopt.checks import UsageError
-from metaopt.files import local_path, to_json
-from metaopt.measuring import findings
-from metaopt.measuring.comparisons import Comparison, GroupScore, MeasuredRun, measure_member
-from metaopt.measuring.findings import FrozenRun
-from metaopt.measuring.results import Findings
+from metaopt._utils.checks import UsageError
+from metaopt._utils.files import local_path, to_json
+from metaopt.evaluation import findings
+from metaopt.evaluation.comparisons import Comparison, GroupScore, MeasuredRun, measure_member
+from metaopt.evaluation.findings import FrozenRun
+from metaopt.evaluation.results import Findings
 from metaopt.reports import beliefs, comparisons, curves, dissimilarities, grids, outputs, plotting
 from metaopt.reports.groups import Group, by_task, csv_rows, groups_of, recipe_of
 from metaopt.reports.page import Page, results_text
-from metaopt.training import runs
+from metaopt.runs import manifests
+from metaopt.runs.run import Run
 from metaopt.training.study import MANIFEST, read_study
 
 Folder = str | os.PathLike[str]
@@ -25,7 +26,7 @@ _LOG = logging.getLogger(__name__)
 
 
 def compare_runs(
-    workdirs: Sequence[runs.Run | Folder], output: Folder, episodes: int | None = None
+    workdirs: Sequence[Run | Folder], output: Folder, episodes: int | None = None
 ) -> Comparison:
     """Write into `output` a report that compares some run folders, and return its numbers."""
     folder = findings.check_request(output, episodes)
@@ -75,8 +76,8 @@ def report_study(
         results = Findings(
             experiment=config["name"], task=config["task"], steps=0, total_steps=config["steps"]
         )
-        if (path / runs.MANIFEST).exists():
-            run = FrozenRun(runs.Run(path, files=files))
+        if (path / manifests.FILE).exists():
+            run = FrozenRun(Run(path, files=files))
             results = measure_member(run, episodes, study.header.analyse, keep=output is None)
             groups += groups_of(run, results, member.label, member.grid)
         measured.append(MeasuredRun(member.label, results, member.grid, member.folder))

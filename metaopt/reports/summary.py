@@ -4,11 +4,11 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from metaopt.files import write_atomically
-from metaopt.measuring.results import Evaluation
+from metaopt._utils.files import write_atomically
+from metaopt.evaluation.results import Evaluation
 from metaopt.reports import curves, outputs, plotting
 from metaopt.reports.groups import groups_of
-from metaopt.training.runs import Run
+from metaopt.runs.run import Run
 
 
 def write_summary(run: Run, evaluation: Evaluation) -> Path:

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from matplotlib.ticker import MaxNLocator
 
-from metaopt.checks import UsageError
-from metaopt.files import local_path, replacing
+from metaopt._utils.checks import UsageError
+from metaopt._utils.files import local_path, replacing
 from metaopt.reports import outputs, plotting
 from metaopt.reports.page import Page, show, show_range
 from metaopt.trials.scores import TrialScores, players

@@ -14,12 +14,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from metaopt.checks import UsageError
+from metaopt._utils.checks import UsageError
+from metaopt._utils.files import PARTIAL_SUFFIX
 from metaopt.envs.control.locomotion import Locomotion
-from metaopt.envs.control.mjcf import MjcfEnv
 from metaopt.envs.control.pendulum import Pendulum
 from metaopt.envs.extras import require
-from metaopt.files import PARTIAL_SUFFIX
+from metaopt.envs.mjcf import MjcfEnv
 from metaopt.reports import outputs
 from metaopt.rollout import run_episode
 from metaopt.types import Environment, Key, Policy, State

@@ -1,1 +1,1 @@
-"""Experiments, the runner and run folders."""
+"""The training loop, over seeds, devices, hosts and the runs of a study."""

@@ -7,7 +7,7 @@ from typing import Any
 
 import jax
 
-from metaopt.cores import usable_cores
+from metaopt._utils.cores import usable_cores
 
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 

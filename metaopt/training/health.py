@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import jax
 import numpy as np
 
-from metaopt.training import named_arrays
+from metaopt.runs import named_arrays
 from metaopt.types import Params
 
 _ENOUGH_EPISODES = 10

@@ -22,8 +22,8 @@ from typing import Any, NoReturn, TypeVar
 import jax
 import numpy as np
 
-from metaopt.checks import UsageError
-from metaopt.training import named_arrays
+from metaopt._utils.checks import UsageError
+from metaopt.runs import named_arrays
 from metaopt.training.signals import Interrupted
 
 T = TypeVar("T")

@@ -7,12 +7,12 @@ import jax
 import jax.numpy as jnp
 from flax import struct
 
+from metaopt._utils.subclasses import shortcut
 from metaopt.analysis.divergence import Charge
 from metaopt.analysis.episodes import play
 from metaopt.analysis.gap import charge_ahead, gaps_of
 from metaopt.analysis.measures import Measure
 from metaopt.bayes.optimum import optimum_of
-from metaopt.subclasses import shortcut
 from metaopt.types import Array, Environment, Key, Policy
 
 

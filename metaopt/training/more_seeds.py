@@ -10,11 +10,11 @@ from pathlib import Path
 
 import numpy as np
 
-from metaopt.training import checkpoints, metric_log, named_arrays, snapshots
-from metaopt.training.checkpoints import Checkpoint
-from metaopt.training.named_arrays import Named
-from metaopt.training.runs import Run
-from metaopt.training.stretch import restored_state
+from metaopt.runs import checkpoints, metric_log, named_arrays, snapshots
+from metaopt.runs.checkpoints import Checkpoint
+from metaopt.runs.named_arrays import Named
+from metaopt.runs.run import Run
+from metaopt.training.loop import restored_state
 from metaopt.types import State
 
 FOLDER = "more_seeds"

@@ -7,11 +7,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from metaopt.checks import UsageError
-from metaopt.learners.replay import Replay
-from metaopt.training import named_arrays
-from metaopt.training.experiment import Experiment
-from metaopt.training.named_arrays import Named
+from metaopt._utils.checks import UsageError
+from metaopt.baselines.replay import Replay
+from metaopt.config.experiment import Experiment
+from metaopt.runs import named_arrays
+from metaopt.runs.named_arrays import Named
 from metaopt.types import Environment, Learner, State
 
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 
 import tqdm
 
-from metaopt.training.metric_log import Row
+from metaopt.runs.metric_log import Row
 
 _LOG = logging.getLogger(__name__)
 _HEADLINES = ("gap", "discounted_return", "return", "log_loss")

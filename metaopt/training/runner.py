@@ -11,37 +11,23 @@ from typing import Any
 
 import jax
 
-from metaopt import checks, plugins
+from metaopt._utils import checks, plugins
+from metaopt._utils.checks import UsageError
+from metaopt._utils.files import local_path
 from metaopt.bayes import solutions
-from metaopt.checks import UsageError
+from metaopt.config import catalogue, env_objects, idle_settings, settings, task_settings
+from metaopt.config.experiment import CHECKPOINT_SECONDS, Experiment
 from metaopt.envs import rules
 from metaopt.envs.host_calls import original_errors
-from metaopt.files import local_path
-from metaopt.training import (
-    catalogue,
-    devices,
-    env_objects,
-    hosts,
-    idle_settings,
-    manifests,
-    migrations,
-    more_seeds,
-    more_steps,
-    recovery,
-    run_lock,
-    settings,
-    task_settings,
-    user_files,
-    warm_start,
-)
-from metaopt.training.checkpoints import Checkpoint
-from metaopt.training.experiment import CHECKPOINT_SECONDS, Experiment
-from metaopt.training.manifests import Manifest
-from metaopt.training.metric_log import Row
-from metaopt.training.runs import Run, env_on
+from metaopt.runs import manifests, migrations, recovery, run_lock, user_files
+from metaopt.runs.checkpoints import Checkpoint
+from metaopt.runs.manifests import Manifest
+from metaopt.runs.metric_log import Row
+from metaopt.runs.run import Run, env_on
+from metaopt.runs.survey import survey
+from metaopt.training import devices, hosts, more_seeds, more_steps, warm_start
+from metaopt.training.loop import Plan, Stretch, milestones
 from metaopt.training.seeds import Fleet
-from metaopt.training.stretch import Plan, Stretch, milestones
-from metaopt.training.survey import survey
 from metaopt.types import Environment, Params
 
 _LOG = logging.getLogger(__name__)

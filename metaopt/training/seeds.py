@@ -14,13 +14,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from metaopt.checks import UsageError
-from metaopt.keys import Purpose, key_for
+from metaopt._utils.checks import UsageError
+from metaopt._utils.keys import Purpose, key_for
+from metaopt.config.experiment import Experiment
 from metaopt.learners.base import Shards
-from metaopt.training import hosts, named_arrays
+from metaopt.runs import named_arrays
+from metaopt.runs.metric_log import INDEX, MONITORED
+from metaopt.training import hosts
 from metaopt.training.devices import memory_bytes
-from metaopt.training.experiment import Experiment
-from metaopt.training.metric_log import INDEX, MONITORED
 from metaopt.types import Array, Environment, Metrics, Params, Policy, State
 
 MAX_CHUNK = 1024

@@ -10,12 +10,13 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from metaopt import checks
-from metaopt.checks import UsageError
-from metaopt.files import local_path, to_json
-from metaopt.training import catalogue, settings, user_files
-from metaopt.training.experiment import Experiment
-from metaopt.training.settings import Settings
+from metaopt._utils import checks
+from metaopt._utils.checks import UsageError
+from metaopt._utils.files import local_path, to_json
+from metaopt.config import catalogue, settings
+from metaopt.config.experiment import Experiment
+from metaopt.config.settings import Settings
+from metaopt.runs import user_files
 
 FORMAT_VERSION = 1  # Of a study file.
 MANIFEST_VERSION = 2  # Version 1 went with run folders of formats 1 and 2.

@@ -13,25 +13,16 @@ from pathlib import Path
 
 import jax
 
-from metaopt import plugins
-from metaopt.checks import UsageError
+from metaopt._utils import plugins
+from metaopt._utils.checks import UsageError
+from metaopt._utils.files import write_atomically
+from metaopt.config import settings, task_settings
+from metaopt.config.settings import Settings
 from metaopt.envs import rules
-from metaopt.files import write_atomically
-from metaopt.training import (
-    devices,
-    locks,
-    manifests,
-    migrations,
-    run_lock,
-    runner,
-    runs,
-    settings,
-    task_settings,
-    user_files,
-)
-from metaopt.training.settings import Settings
+from metaopt.runs import locks, manifests, migrations, run_lock, user_files
+from metaopt.runs.survey import survey
+from metaopt.training import devices, runner
 from metaopt.training.study import MANIFEST, Member, Study, manifest_text, read_study
-from metaopt.training.survey import survey
 
 POLL_SECONDS = 1.0
 _CLAIMS = "claims"
@@ -148,7 +139,7 @@ def _require_same_files(study: Study, member: Member, path: Path) -> None:
 
 
 def _has_begun(member: Member, path: Path) -> bool:
-    return (path / member.folder / runs.MANIFEST).exists()
+    return (path / member.folder / manifests.FILE).exists()
 
 
 def _is_free(folder: Path, manifest: str) -> bool:
@@ -163,7 +154,7 @@ def _is_free(folder: Path, manifest: str) -> bool:
 
 
 def _is_finished(member: Member, path: Path) -> bool:
-    if _is_free(path / member.folder, runs.MANIFEST):
+    if _is_free(path / member.folder, manifests.FILE):
         return False
     run, wanted = run_lock.existing_run(path / member.folder, member.experiment), member.experiment
     if run is None or not run.finished:

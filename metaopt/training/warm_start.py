@@ -7,11 +7,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from metaopt.checks import UsageError
-from metaopt.training import comparison, named_arrays
-from metaopt.training.experiment import Experiment
+from metaopt._utils.checks import UsageError
+from metaopt.config.experiment import Experiment
+from metaopt.runs import comparison, named_arrays
+from metaopt.runs.run import MANIFEST, Run
 from metaopt.training.health import finite_seeds
-from metaopt.training.runs import MANIFEST, Run
 from metaopt.training.seeds import Fleet
 from metaopt.types import Params, State
 

@@ -9,13 +9,13 @@ import jax
 import numpy as np
 import pandas as pd
 
-from metaopt.bayes.bandit_players import Player
 from metaopt.bayes.expected import choice_chances
-from metaopt.bayes.gaussian_arms import GaussianArms
 from metaopt.bayes.optimum import optimum_of, regrets
 from metaopt.bayes.solving import TooLargeError, precisely
-from metaopt.bayes.stationary import gittins_player
-from metaopt.envs.stationary.bandits import BanditTask
+from metaopt.bayes.stationary.bandit_players import Player
+from metaopt.bayes.stationary.gaussian_arms import GaussianArms
+from metaopt.bayes.stationary.optima import gittins_player
+from metaopt.envs.bandits import BanditTask
 from metaopt.types import Array, Policy
 
 _BATCH = 8192

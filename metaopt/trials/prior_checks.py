@@ -12,10 +12,10 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from metaopt.checks import UsageError
-from metaopt.envs.stationary import priors
-from metaopt.trials.episodes import describe
-from metaopt.trials.remarks import Remarks
+from metaopt._utils.checks import UsageError
+from metaopt.envs import priors
+from metaopt.trials.reader.episodes import describe
+from metaopt.trials.reader.remarks import Remarks
 
 _CHANCE = 1e-3
 _VARIANCE_RATIO = 1.25

@@ -8,17 +8,18 @@ from typing import Any
 
 import pandas as pd
 
-from metaopt import checks
-from metaopt.bayes.stationary import conjugate_arms
-from metaopt.checks import UsageError
+from metaopt._utils import checks
+from metaopt._utils.checks import UsageError
+from metaopt._utils.subclasses import overridden
+from metaopt.bayes.stationary.optima import conjugate_arms
+from metaopt.envs import priors
+from metaopt.envs.bandits import BanditTask, UsualDiscount
 from metaopt.envs.registry import make_env
-from metaopt.envs.stationary import priors
-from metaopt.envs.stationary.bandits import BanditTask, UsualDiscount
-from metaopt.subclasses import overridden
-from metaopt.trials import gaps, prior_checks, reading, scores
-from metaopt.trials.columns import Given
-from metaopt.trials.layout import Layout
-from metaopt.trials.remarks import Remarks, counted, some
+from metaopt.trials import gaps, prior_checks, scores
+from metaopt.trials.reader import reading
+from metaopt.trials.reader.columns import Given
+from metaopt.trials.reader.layout import Layout
+from metaopt.trials.reader.remarks import Remarks, counted, some
 from metaopt.trials.scores import TrialScores
 from metaopt.types import Environment
 

@@ -7,8 +7,8 @@ from scipy import special, stats
 
 from metaopt import UsageError, make_env
 from metaopt.analysis import behaviour, episodes
-from metaopt.bayes.bandit_players import Random
 from metaopt.bayes.policies import optimal_policy
+from metaopt.bayes.stationary.bandit_players import Random
 from metaopt.types import Policy
 
 

@@ -5,8 +5,8 @@ from scipy.spatial import distance
 
 from metaopt import make_env
 from metaopt.analysis import behaviour, convergence
-from metaopt.bayes.bandit_players import Random
 from metaopt.bayes.policies import optimal_policy, reference_players
+from metaopt.bayes.stationary.bandit_players import Random
 from metaopt.types import Policy
 
 

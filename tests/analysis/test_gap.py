@@ -3,10 +3,10 @@ import numpy as np
 import pytest
 
 from metaopt.analysis.gap import gap_function, reference_players
+from metaopt.envs.likelihoods import Bernoulli
+from metaopt.envs.prediction import PredictionTask
+from metaopt.envs.priors import Sampled
 from metaopt.envs.registry import make_env
-from metaopt.envs.stationary.likelihoods import Bernoulli
-from metaopt.envs.stationary.prediction import PredictionTask
-from metaopt.envs.stationary.priors import Sampled
 
 
 def test_the_gap_of_a_predictor_without_memory_is_its_excess_log_loss():

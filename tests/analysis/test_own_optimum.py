@@ -15,8 +15,8 @@ from metaopt.analysis.state_maps import StateMap
 from metaopt.analysis.structure import compare_states
 from metaopt.bayes.optimum import Bounds, Optimum, optimum_of
 from metaopt.bayes.simple_agents import Uniform
-from metaopt.envs.stationary.prediction import PredictionTask
-from metaopt.envs.stationary.priors import Beta
+from metaopt.envs.prediction import PredictionTask
+from metaopt.envs.priors import Beta
 from metaopt.episodes import sample_observations
 from tests.own_tasks import BareCoin, Coin, Doors, Filter, Peeker
 

@@ -11,8 +11,8 @@ import pytest
 import metaopt
 from metaopt import Policy
 from metaopt.bayes.optimum import optimum_of
-from metaopt.envs.finite.mdp import FiniteMDP
 from metaopt.envs.finite.tabular import Tabular
+from metaopt.envs.finite_mdp import FiniteMDP
 from metaopt.envs.sources.hmm import HiddenMarkov
 
 

@@ -11,10 +11,10 @@ from scipy import stats
 import metaopt
 from metaopt.bayes.expected import expected_return
 from metaopt.bayes.policies import optimal_policy, reference_players
-from metaopt.envs.stationary.density import Density
-from metaopt.envs.stationary.likelihoods import Bernoulli, Gaussian
-from metaopt.envs.stationary.prediction import PredictionTask
-from metaopt.envs.stationary.priors import Sampled
+from metaopt.envs.density import Density
+from metaopt.envs.likelihoods import Bernoulli, Gaussian
+from metaopt.envs.prediction import PredictionTask
+from metaopt.envs.priors import Sampled
 
 COINS, BANDIT = "bernoulli_uniform", "bandit_bernoulli_uniform"
 

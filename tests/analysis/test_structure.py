@@ -11,7 +11,7 @@ from metaopt import UsageError, make_env
 from metaopt.analysis.behaviour import reference_agent
 from metaopt.analysis.state_maps import StateMap
 from metaopt.analysis.structure import compare_states
-from metaopt.bayes.bandit_players import Random
+from metaopt.bayes.stationary.bandit_players import Random
 from metaopt.types import Policy
 
 

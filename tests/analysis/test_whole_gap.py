@@ -14,8 +14,8 @@ from metaopt.analysis.behaviour import dissimilarity
 from metaopt.analysis.gap import gap_function
 from metaopt.bayes.optimum import optimum_of
 from metaopt.envs import rules
-from metaopt.envs.finite.mdp import FiniteMDP
 from metaopt.envs.finite.tabular import Tabular
+from metaopt.envs.finite_mdp import FiniteMDP
 from metaopt.training.monitor import GapMeter
 from tests.own_tasks import Coin
 

@@ -8,9 +8,9 @@ from metaopt.analysis.probe import belief_episodes, linear_probe
 from metaopt.analysis.state_maps import StateMap
 from metaopt.analysis.structure import compare_states
 from metaopt.bayes.optimum import optimum_of
-from metaopt.envs.stationary import likelihoods, priors
-from metaopt.envs.stationary.density import Density
-from metaopt.envs.stationary.prediction import PredictionTask
+from metaopt.envs import likelihoods, priors
+from metaopt.envs.density import Density
+from metaopt.envs.prediction import PredictionTask
 
 pytestmark = pytest.mark.slow
 TASKS = {

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy import optimize
 
+from metaopt._utils.checks import UsageError
 from metaopt.bayes import gittins
-from metaopt.checks import UsageError
 
 # [alpha, beta, index] at discount 0.9, from the tests of GittinsIndices.jl.
 PUBLISHED = [

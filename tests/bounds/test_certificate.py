@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from metaopt._utils.checks import UsageError
 from metaopt.bounds import (
     Abstraction,
     Approximator,
@@ -20,7 +21,6 @@ from metaopt.bounds import (
     window,
 )
 from metaopt.bounds.abstractions import reachable
-from metaopt.checks import UsageError
 
 STATES, ACTIONS, MEMORIES = 5, 2, 4  # One shape, so that the solvers compile once.
 

@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from metaopt._utils.checks import UsageError
 from metaopt.bounds import Abstraction, value_losses
 from metaopt.bounds.learned import certify_policy, quantise
-from metaopt.checks import UsageError
 from metaopt.cli.main import execute
 from metaopt.envs.finite.tabular import Tabular, toy_mdp
 from metaopt.types import Policy
@@ -78,7 +78,7 @@ def test_the_command_reports_every_checkpoint(tmp_path, monkeypatch):
         snapshot_steps=[0, 1000],
         policy=lambda seed, step: recaller(0),
     )
-    monkeypatch.setattr("metaopt.training.runs.Run", lambda workdir: run)
+    monkeypatch.setattr("metaopt.runs.run.Run", lambda workdir: run)
     flags = [f"--workdir={tmp_path}", "--episodes=4096"]
     text = execute("bound", flags)
     rows = json.loads((tmp_path / "certificate/certificate.json").read_text())["checkpoints"]

@@ -7,8 +7,8 @@ import re
 import numpy as np
 import pytest
 
+from metaopt._utils.checks import UsageError
 from metaopt.bounds import certify, load_problem
-from metaopt.checks import UsageError
 from metaopt.envs import rules
 from metaopt.envs.finite import mdp_files
 

@@ -4,7 +4,7 @@ import matplotlib.image
 import numpy as np
 import pytest
 
-from metaopt.checks import UsageError
+from metaopt._utils.checks import UsageError
 from metaopt.cli.main import execute
 from metaopt.envs.finite.tabular import toy_mdp
 from metaopt.training.runner import train

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from metaopt.checks import UsageError
+from metaopt._utils.checks import UsageError
 from metaopt.cli.main import execute
 
 

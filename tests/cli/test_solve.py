@@ -3,7 +3,7 @@ import math
 
 import pytest
 
-from metaopt.checks import UsageError
+from metaopt._utils.checks import UsageError
 from metaopt.cli.main import execute
 
 # From independent float64 computations: closed forms, enumeration, and backward induction.

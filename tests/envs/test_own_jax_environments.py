@@ -10,8 +10,8 @@ import pytest
 
 import metaopt
 from metaopt import rollout
+from metaopt._utils.checks import UsageError
 from metaopt.bayes.simple_agents import RandomActions
-from metaopt.checks import UsageError
 from metaopt.envs import rules
 from metaopt.types import Box, Discrete, MultiDiscrete, Policy, Space, Spec, TimeStep
 

@@ -4,7 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from metaopt.checks import UsageError
+from metaopt._utils.checks import UsageError
 from metaopt.envs.finite.probes import DelayedReward
 from metaopt.envs.registry import make_env
 

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import pytest
 
-from metaopt.training.runs import Run
+from metaopt.runs.run import Run
 
 ROOT = Path(__file__).parents[2]
 SLURM_CONF = """

@@ -9,7 +9,7 @@ import optax
 import pytest
 
 import metaopt
-from metaopt import hardware
+from metaopt._utils import hardware
 from metaopt.learners import supervised
 from metaopt.learners.optimiser import Optimiser
 from metaopt.types import Box, MultiDiscrete, Spec, TimeStep

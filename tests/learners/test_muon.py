@@ -7,8 +7,8 @@ import optax
 import pytest
 
 import metaopt
+from metaopt.config.catalogue import load_experiment
 from metaopt.learners.optimiser import Optimiser
-from metaopt.training.catalogue import load_experiment
 
 
 def orthogonalised(matrix):

@@ -8,9 +8,9 @@ from scipy import stats
 import metaopt
 from metaopt import rollout
 from metaopt.agents.inputs import Moments
+from metaopt.config.catalogue import load_experiment
 from metaopt.learners.auxiliary import Outcome
 from metaopt.losses import mean_score
-from metaopt.training.catalogue import load_experiment
 from metaopt.training.monitor import GapMeter
 from metaopt.types import Percept, Policy
 

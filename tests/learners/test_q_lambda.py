@@ -7,9 +7,9 @@ import metaopt
 from metaopt import Percept, UsageError, make_learner, rollout
 from metaopt.bayes.optimum import optimum_of
 from metaopt.bayes.simple_agents import Uniform
+from metaopt.evaluation.scores import evaluate
 from metaopt.learners.q_lambda import watkins_returns
 from metaopt.learners.short_episodes import Shortened, full_episodes_only
-from metaopt.measuring.evaluation import evaluate
 
 KEY = jax.random.key(0)
 

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from metaopt.analysis.state_maps import StateMap
-from metaopt.training import catalogue, run_lock
+from metaopt.config import catalogue
+from metaopt.runs import run_lock
 
 
 @pytest.fixture

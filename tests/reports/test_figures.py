@@ -10,7 +10,15 @@ from matplotlib.text import Text
 
 from metaopt.analysis.measures import GREEDY_RETURN, Measure
 from metaopt.analysis.probe import Probe
-from metaopt.measuring.results import Convergence, Entry, Findings, Pictures, ProbeErrors, SeedEntry
+from metaopt.config.catalogue import load_experiment
+from metaopt.evaluation.results import (
+    Convergence,
+    Entry,
+    Findings,
+    Pictures,
+    ProbeErrors,
+    SeedEntry,
+)
 from metaopt.reports import (
     beliefs,
     certificate,
@@ -23,7 +31,6 @@ from metaopt.reports import (
 )
 from metaopt.reports.groups import by_task, recipe_of, split
 from metaopt.reports.page import Page
-from metaopt.training.catalogue import load_experiment
 
 GAP = Measure(name="gap", unit="reward", discounted=True)
 REFERENCES = {"optimal": 0.0, "gittins": 0.0063, "qmdp": 0.0064, "ucb": 0.47, "random": 1.45}

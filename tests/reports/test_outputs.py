@@ -5,7 +5,7 @@ import pytest
 from matplotlib.figure import Figure
 
 from metaopt import report
-from metaopt.checks import UsageError
+from metaopt._utils.checks import UsageError
 from metaopt.reports.page import Page
 
 RESULTS = {"format": 1, "experiment": "coin"}

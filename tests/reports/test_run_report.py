@@ -7,11 +7,11 @@ import pytest
 
 import metaopt
 from metaopt.cli.main import execute
-from metaopt.measuring import findings
-from metaopt.measuring.results import COMPARISONS
+from metaopt.config import settings
+from metaopt.evaluation import findings
+from metaopt.evaluation.results import COMPARISONS
 from metaopt.reports.dissimilarities import PAPER_EXPLAINED_VARIANCE
 from metaopt.reports.run_report import report_run
-from metaopt.training import settings
 
 ANALYSES = {"examples", "convergence", "paths", "states_trained", "states_untrained", "beliefs"}
 SMALL = {"network.width": 4}
@@ -84,10 +84,10 @@ def test_training_may_replace_the_latest_snapshot_meanwhile(make_run):
 def own_tasks(tmp_path):
     source = """
         import jax
-        from metaopt.envs.stationary import density
-        from metaopt.envs.stationary import likelihoods
-        from metaopt.envs.stationary import priors
-        from metaopt.envs.stationary.prediction import PredictionTask
+        from metaopt.envs import density
+        from metaopt.envs import likelihoods
+        from metaopt.envs import priors
+        from metaopt.envs.prediction import PredictionTask
 
         def sampled():
             return PredictionTask(priors.Sampled(likelihoods.Bernoulli(), jax.random.uniform))

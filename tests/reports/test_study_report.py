@@ -8,7 +8,7 @@ import pytest
 
 from metaopt import UsageError
 from metaopt.cli.main import execute
-from metaopt.measuring import findings
+from metaopt.evaluation import findings
 from metaopt.reports import study_report
 from metaopt.reports.report import report
 from metaopt.studies import study

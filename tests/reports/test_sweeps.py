@@ -2,7 +2,7 @@ import numpy as np
 
 from metaopt.analysis.measures import Measure
 from metaopt.cli.results import as_text
-from metaopt.measuring.results import (
+from metaopt.evaluation.results import (
     COMPARISONS,
     STAGES,
     Convergence,

@@ -9,10 +9,11 @@ import numpy as np
 import pytest
 
 import metaopt
-from metaopt.learners.replay import Replay
-from metaopt.training import checkpoints, more_steps, named_arrays, runner, warm_start
-from metaopt.training.catalogue import load_experiment
-from metaopt.training.runs import Run
+from metaopt.baselines.replay import Replay
+from metaopt.config.catalogue import load_experiment
+from metaopt.runs import checkpoints, named_arrays
+from metaopt.runs.run import Run
+from metaopt.training import more_steps, runner, warm_start
 from metaopt.training.seeds import Fleet
 
 pytestmark = pytest.mark.cpu

@@ -11,8 +11,9 @@ import pytest
 
 import metaopt
 from metaopt.cli.main import execute
-from metaopt.training import checkpoints, hosts, run_lock
-from metaopt.training.runs import Run
+from metaopt.runs import checkpoints, run_lock
+from metaopt.runs.run import Run
+from metaopt.training import hosts
 
 pytestmark = pytest.mark.cpu
 GRACE = 30  # Seconds, on a busy machine. A process that hangs waits for 300 or more.

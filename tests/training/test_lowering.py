@@ -5,9 +5,9 @@ import re
 import jax
 import pytest
 
-from metaopt import hardware
-from metaopt.training.catalogue import load_experiment
-from metaopt.training.methods import LEARNERS
+from metaopt._utils import hardware
+from metaopt.config.catalogue import load_experiment
+from metaopt.config.methods import LEARNERS
 from metaopt.training.seeds import Fleet
 
 EXPERIMENTS = [

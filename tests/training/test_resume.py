@@ -12,9 +12,9 @@ import numpy as np
 import pytest
 
 import metaopt
-from metaopt.training import checkpoints
+from metaopt.runs import checkpoints
+from metaopt.runs.run import Run
 from metaopt.training.progress import Progress
-from metaopt.training.runs import Run
 
 
 def wait_for(condition, process):

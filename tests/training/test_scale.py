@@ -6,9 +6,9 @@ import jax
 import numpy as np
 import pytest
 
+from metaopt.config.catalogue import load_experiment
 from metaopt.learners.supervised import Supervised
-from metaopt.training.catalogue import load_experiment
-from metaopt.training.runs import Run
+from metaopt.runs.run import Run
 from metaopt.training.seeds import Fleet
 
 PREDICTOR = {"steps": 4000, "network.width": 4, "learner.batch_size": 8, "log.monitor_episodes": 0}

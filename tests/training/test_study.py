@@ -1,7 +1,7 @@
 import pytest
 
 from metaopt import UsageError
-from metaopt.training import catalogue
+from metaopt.config import catalogue
 from metaopt.training.study import load_study, read_study
 from metaopt.training.study_workers import run_study
 

@@ -8,7 +8,7 @@ import pytest
 from scipy import stats
 
 from metaopt import make_env
-from metaopt.checks import UsageError
+from metaopt._utils.checks import UsageError
 from metaopt.cli.main import execute
 from metaopt.trials import prior_checks
 from metaopt.trials.scoring import score_trials

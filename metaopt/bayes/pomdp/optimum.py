@@ -28,7 +28,6 @@ _QMDP_WORK = 4e9
 _LOG = logging.getLogger(__name__)
 
 
-@optimum.register(PomdpTask)
 class PomdpOptimum(optimum.Optimum):
     """Values are those of an endless episode, so they do not depend on the task's horizon."""
 

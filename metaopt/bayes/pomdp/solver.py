@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from metaopt import checks
+from metaopt._utils import checks
 from metaopt.bayes.pomdp.budget import DEFAULT_WORK, Budget
 from metaopt.bayes.pomdp.dynamics import Dynamics, largest, stacked
 from metaopt.bayes.pomdp.informed import InformedBound

@@ -3,16 +3,13 @@
 import jax
 import numpy as np
 
-from metaopt.bayes.optimum import Optimum, Values, register
+from metaopt.bayes.optimum import Optimum, Values
 from metaopt.bayes.sources import context_tree
 from metaopt.bayes.sources.counting import Counting
 from metaopt.bayes.sources.enumeration import expected_log_loss
 from metaopt.bayes.sources.hmm import ForwardPredictor
 from metaopt.bayes.sources.predictor import Predictor
 from metaopt.bayes.sources.switching import PartitionTreePredictor, RunLengthPredictor
-from metaopt.envs.sources.context_tree import ContextTree
-from metaopt.envs.sources.hmm import HiddenMarkov
-from metaopt.envs.sources.switching import SwitchingCoin, SwitchingLin, SwitchingPtw
 from metaopt.types import Policy
 
 WINDOW = 8
@@ -64,8 +61,6 @@ class _SourceOptimum(Optimum):
         }
 
 
-@register(SwitchingCoin)
-@register(SwitchingLin)
 class RunLengthOptimum(_SourceOptimum):
     def predictor(self) -> Predictor:
         return RunLengthPredictor(self.env)
@@ -74,19 +69,16 @@ class RunLengthOptimum(_SourceOptimum):
         return float(self.env.beta), float(self.env.alpha)
 
 
-@register(SwitchingPtw)
 class PartitionTreeOptimum(_SourceOptimum):
     def predictor(self) -> Predictor:
         return PartitionTreePredictor(self.env)
 
 
-@register(ContextTree)
 class ContextTreeOptimum(_SourceOptimum):
     def predictor(self) -> Predictor:
         return context_tree.predictor(self.env)
 
 
-@register(HiddenMarkov)
 class HiddenMarkovOptimum(_SourceOptimum):
     def predictor(self) -> Predictor:
         return ForwardPredictor(self.env)

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import jax
 import jax.numpy as jnp
 
-from metaopt import checks
+from metaopt._utils import checks
 from metaopt.envs.adapters.common import AdaptedState, flatten, lasting_types, time_step
 from metaopt.envs.control.physics.scene import MAX_HORIZON
 from metaopt.envs.extras import require

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 
-from metaopt.checks import UsageError
+from metaopt._utils.checks import UsageError
 from metaopt.envs.outputs import require_same_shapes, require_single
 from metaopt.types import Array, Space, State, TimeStep
 

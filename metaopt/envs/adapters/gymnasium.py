@@ -8,8 +8,9 @@ import gymnasium
 import jax
 import jax.numpy as jnp
 
-from metaopt import checks
-from metaopt.checks import UsageError
+from metaopt._utils import checks
+from metaopt._utils.checks import UsageError
+from metaopt._utils.fingerprints import fingerprint
 from metaopt.envs import rules
 from metaopt.envs.adapters.gymnasium_batches import HANDLE_SIZE, Batches
 from metaopt.envs.adapters.gymnasium_checks import refuse_running_statistics
@@ -17,7 +18,6 @@ from metaopt.envs.adapters.gymnasium_copies import Factory, generators, layers
 from metaopt.envs.adapters.gymnasium_spaces import Actions, Observations
 from metaopt.envs.control.physics.scene import MAX_HORIZON
 from metaopt.envs.host_calls import host_call
-from metaopt.fingerprints import fingerprint
 from metaopt.types import Array, Key, Spec, TimeStep
 
 DEFAULT_HORIZON = 10_000  # For an environment with no time limit of its own.

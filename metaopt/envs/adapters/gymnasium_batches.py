@@ -15,7 +15,7 @@ import gymnasium
 import numpy as np
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
-from metaopt.checks import UsageError
+from metaopt._utils.checks import UsageError
 from metaopt.envs import rules
 from metaopt.envs.adapters.gymnasium_checks import watched
 from metaopt.envs.adapters.gymnasium_copies import Factory, reseed

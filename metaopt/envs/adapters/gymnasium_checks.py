@@ -10,7 +10,7 @@ import gymnasium
 import numpy as np
 from gymnasium.utils.env_checker import data_equivalence
 
-from metaopt.checks import UsageError
+from metaopt._utils.checks import UsageError
 from metaopt.envs.adapters.gymnasium_copies import Factory, generators, layers, reseed
 from metaopt.envs.outputs import unpacked
 

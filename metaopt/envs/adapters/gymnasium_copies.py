@@ -10,7 +10,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from metaopt.checks import UsageError
+from metaopt._utils.checks import UsageError
 from metaopt.envs import rules
 
 Factory = Callable[[], gymnasium.Env]

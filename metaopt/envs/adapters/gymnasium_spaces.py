@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from metaopt import checks
-from metaopt.checks import UsageError
+from metaopt._utils import checks
+from metaopt._utils.checks import UsageError
 from metaopt.envs import rules
 from metaopt.envs.outputs import described
 from metaopt.types import Box, Discrete, MultiDiscrete, Space

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from metaopt import checks
+from metaopt._utils import checks
 from metaopt.envs import rules
 from metaopt.envs.adapters.common import AdaptedState, flatten, lasting_types, time_step
 from metaopt.envs.control.physics.scene import MAX_HORIZON

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from metaopt import checks
+from metaopt._utils import checks
 from metaopt.envs import rules
 from metaopt.envs.adapters.brax import BraxEnv
 from metaopt.envs.extras import require

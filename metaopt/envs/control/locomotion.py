@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from metaopt import checks
+from metaopt._utils import checks
 from metaopt.envs.control.physics.backends import make_physics, resolve_backend
 from metaopt.envs.control.physics.scene import (
     MAX_HORIZON,

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from metaopt import checks
+from metaopt._utils import checks
 from metaopt.envs.control.physics.backends import BACKENDS
 from metaopt.envs.control.physics.scene import MAX_HORIZON, vector
 from metaopt.types import Array, Box, Key, Spec, TimeStep

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from metaopt.checks import UsageError, unknown
-from metaopt.envs.finite.mdp import FiniteMDP
+from metaopt._utils.checks import UsageError, unknown
+from metaopt.envs.finite_mdp import FiniteMDP
 
 VERSION = 1
 MAX_BYTES = 256 * 2**20

@@ -5,7 +5,7 @@ import dataclasses
 import jax
 import jax.numpy as jnp
 
-from metaopt import checks
+from metaopt._utils import checks
 from metaopt.types import Array, Box, Discrete, Key, Spec, TimeStep
 
 

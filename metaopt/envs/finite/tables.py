@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csgraph
 
-from metaopt.checks import UsageError
+from metaopt._utils.checks import UsageError
 
 LIMITS = {"states": 1_000, "memories": 1_000, "actions": 1_000, "symbols": 1_000}
 MAX_ENTRIES = 10_000_000

@@ -3,16 +3,16 @@
 import dataclasses
 import math
 from pathlib import Path
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from metaopt import checks
+from metaopt._utils import checks
 from metaopt.envs import rules
 from metaopt.envs.finite import mdp_files
-from metaopt.envs.finite.mdp import FiniteMDP
+from metaopt.envs.finite_mdp import FiniteMDP
 from metaopt.types import Array, Discrete, Key, Spec, TimeStep
 
 # The discount at which the rest of an endless episode counts for no more than rounding does.
@@ -42,6 +42,8 @@ class Tabular:
 
     mdp: FiniteMDP
     horizon: int = None  # type: ignore[assignment]
+
+    optimum_class: ClassVar[str] = "metaopt.bayes.finite:TabularOptimum"
 
     def __post_init__(self) -> None:
         if self.horizon is None:

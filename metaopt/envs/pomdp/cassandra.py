@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 from scipy import sparse
 
-from metaopt import checks
-from metaopt.checks import UsageError
+from metaopt._utils import checks
+from metaopt._utils.checks import UsageError
 from metaopt.envs import rules
 from metaopt.envs.pomdp import model
 from metaopt.envs.pomdp.model import Pomdp, Rows

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from metaopt import checks
+from metaopt._utils import checks
 from metaopt.envs.pomdp.tables import from_tables
 from metaopt.envs.pomdp.task import PomdpTask, as_task
 

@@ -7,8 +7,8 @@ from typing import Literal, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from metaopt import checks
-from metaopt.checks import UsageError
+from metaopt._utils import checks
+from metaopt._utils.checks import UsageError
 from metaopt.envs.pomdp import model
 from metaopt.envs.pomdp.overrides import Overrides
 from metaopt.envs.pomdp.statements import is_number

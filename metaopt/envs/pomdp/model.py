@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph
 
-from metaopt.checks import UsageError
+from metaopt._utils.checks import UsageError
 
 LIMITS = {"states": 50_000, "actions": 1_000, "observations": 10_000}
 MAX_ENTRIES = 30_000_000

@@ -7,8 +7,8 @@ from xml.etree.ElementTree import Element
 
 import numpy as np
 
-from metaopt import checks
-from metaopt.checks import UsageError
+from metaopt._utils import checks
+from metaopt._utils.checks import UsageError
 from metaopt.envs.finite.mdp_files import naming
 from metaopt.envs.pomdp import model
 from metaopt.envs.pomdp.factors import Factor, Role, Variable, combined, product

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from metaopt.checks import UsageError
+from metaopt._utils.checks import UsageError
 
 TABLES = ("T", "O", "R")
 PREAMBLE = ("discount", "values", "states", "actions", "observations")

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from metaopt import checks
-from metaopt.checks import UsageError
+from metaopt._utils import checks
+from metaopt._utils.checks import UsageError
 from metaopt.envs.finite import mdp_files
 from metaopt.envs.finite.tables import as_array
 from metaopt.envs.pomdp import model

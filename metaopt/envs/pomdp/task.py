@@ -6,14 +6,14 @@ import math
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from metaopt import checks
-from metaopt.checks import UsageError
+from metaopt._utils import checks
+from metaopt._utils.checks import UsageError
 from metaopt.envs import rules
 from metaopt.envs.finite.mdp_files import naming
 from metaopt.envs.pomdp import cassandra, pomdpx, tables
@@ -72,6 +72,8 @@ class PomdpTask:
     model: Pomdp
     horizon: int
     solution: CarriedSolution | None = dataclasses.field(default=None, repr=False, kw_only=True)
+
+    optimum_class: ClassVar[str] = "metaopt.bayes.pomdp.optimum:PomdpOptimum"
 
     def __post_init__(self) -> None:
         checks.count(1, MAX_HORIZON, horizon=self.horizon)

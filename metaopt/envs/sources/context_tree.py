@@ -5,14 +5,14 @@ The prior is that of Willems, Shtarkov and Tjalkens (1995), and the task that of
 """
 
 import dataclasses
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from metaopt import checks
+from metaopt._utils import checks
+from metaopt.envs.sampling import Shape
 from metaopt.envs.sources.source import Source
-from metaopt.envs.stationary.sampling import Shape
 from metaopt.types import Array, Key
 
 MAX_DEPTH = 30  # Nodes are numbered in int32.
@@ -33,6 +33,8 @@ class ContextTree(Source):
     """
 
     depth: int = 3
+
+    optimum_class: ClassVar[str] = "metaopt.bayes.sources.optima:ContextTreeOptimum"
 
     def __post_init__(self) -> None:
         super().__post_init__()

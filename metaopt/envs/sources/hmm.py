@@ -3,17 +3,17 @@
 import dataclasses
 import functools
 import hashlib
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from metaopt import checks
-from metaopt.checks import UsageError
+from metaopt._utils import checks
+from metaopt._utils.checks import UsageError
 from metaopt.envs.finite import tables
+from metaopt.envs.sampling import Shape
 from metaopt.envs.sources.source import Source
-from metaopt.envs.stationary.sampling import Shape
 from metaopt.types import Array, Key
 
 _STATES = ("states", None)
@@ -38,6 +38,8 @@ class HiddenMarkov(Source):
     emissions: Any = None
     start: Any = "uniform"
     horizon: int = 32
+
+    optimum_class: ClassVar[str] = "metaopt.bayes.sources.optima:HiddenMarkovOptimum"
 
     def __post_init__(self) -> None:
         super().__post_init__()

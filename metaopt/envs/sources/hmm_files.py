@@ -3,11 +3,11 @@
 import os
 from pathlib import Path
 
-from metaopt import checks
-from metaopt.checks import UsageError
+from metaopt._utils import checks
+from metaopt._utils.checks import UsageError
 from metaopt.envs.finite import mdp_files
+from metaopt.envs.prediction import MAX_HORIZON
 from metaopt.envs.sources.hmm import HiddenMarkov
-from metaopt.envs.stationary.prediction import MAX_HORIZON
 
 
 def read(*, path: str | os.PathLike[str] | None = None, horizon: int = 32) -> HiddenMarkov:

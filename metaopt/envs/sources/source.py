@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from metaopt import checks
-from metaopt.envs.stationary.prediction import MAX_HORIZON
-from metaopt.envs.stationary.sampling import Shape
+from metaopt._utils import checks
+from metaopt.envs.prediction import MAX_HORIZON
+from metaopt.envs.sampling import Shape
 from metaopt.types import Array, Discrete, Key, Spec, State, TimeStep
 
 

@@ -10,10 +10,10 @@ from typing import ClassVar, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from metaopt import checks
+from metaopt._utils import checks
+from metaopt.envs import sampling
+from metaopt.envs.sampling import Shape
 from metaopt.envs.sources.source import Source
-from metaopt.envs.stationary import sampling
-from metaopt.envs.stationary.sampling import Shape
 from metaopt.types import Array, Key
 
 
@@ -71,6 +71,8 @@ class SwitchingCoin(Switching):
     alpha: float = 1.0  # type: ignore[misc]
     beta: float = 1.0  # type: ignore[misc]
 
+    optimum_class: ClassVar[str] = "metaopt.bayes.sources.optima:RunLengthOptimum"
+
     def __post_init__(self) -> None:
         super().__post_init__()
         checks.fraction(hazard=self.hazard)
@@ -84,6 +86,8 @@ class SwitchingCoin(Switching):
 class SwitchingLin(Switching):
     """After a segment's k-th flip, a new one starts with probability 1/(2k)."""
 
+    optimum_class: ClassVar[str] = "metaopt.bayes.sources.optima:RunLengthOptimum"
+
     def end_chance(self, start: Array, length: Array) -> Array:
         return 0.5 / length
 
@@ -94,6 +98,8 @@ class SwitchingPtw(Switching):
 
     The first block is the horizon, rounded up to a power of 2.
     """
+
+    optimum_class: ClassVar[str] = "metaopt.bayes.sources.optima:PartitionTreeOptimum"
 
     @property
     def depth(self) -> int:

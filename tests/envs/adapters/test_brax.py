@@ -7,7 +7,7 @@ import jax
 import numpy as np
 import pytest
 
-from metaopt.checks import UsageError
+from metaopt._utils.checks import UsageError
 from metaopt.envs.adapters.brax import BraxEnv
 from metaopt.envs.adapters.playground import PlaygroundEnv
 from metaopt.envs.registry import make_env

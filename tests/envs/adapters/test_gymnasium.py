@@ -9,7 +9,7 @@ import pytest
 from jax.sharding import Mesh, PartitionSpec
 
 from metaopt import rollout
-from metaopt.checks import UsageError
+from metaopt._utils.checks import UsageError
 from metaopt.envs.host_calls import original_errors
 from metaopt.envs.registry import make_env
 from metaopt.types import Box, Discrete, MultiDiscrete

@@ -8,12 +8,12 @@ import pytest
 
 import metaopt
 from metaopt import rollout
-from metaopt.checks import UsageError
+from metaopt._utils.checks import UsageError
+from metaopt._utils.fingerprints import fingerprint
 from metaopt.envs import rules
 from metaopt.envs.adapters.gymnasium_copies import Copies
 from metaopt.envs.host_calls import original_errors
 from metaopt.envs.registry import make_env
-from metaopt.fingerprints import fingerprint
 
 gymnasium = pytest.importorskip("gymnasium")
 spaces, wrappers = gymnasium.spaces, gymnasium.wrappers

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import metaopt
-from metaopt.measuring.evaluation import evaluate
+from metaopt.evaluation.scores import evaluate
 
 pytest.importorskip("gymnasium")
 

@@ -3,7 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from metaopt.checks import UsageError
+from metaopt._utils.checks import UsageError
 from metaopt.envs import rules
 from metaopt.envs.adapters.gymnax import GymnaxEnv
 from metaopt.envs.registry import make_env

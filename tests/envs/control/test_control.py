@@ -14,10 +14,10 @@ import pytest
 from scipy import stats
 
 from metaopt import rollout
-from metaopt.checks import UsageError
-from metaopt.envs.control import TASKS
-from metaopt.envs.control.stock_gymnasium import gymnasium_returns
+from metaopt._utils.checks import UsageError
 from metaopt.envs.registry import make_env
+from metaopt.envs.stock_gymnasium import gymnasium_returns
+from metaopt.envs.tasks import CONTROL
 from metaopt.types import Policy, TimeStep
 
 pytest.importorskip("mujoco")
@@ -57,7 +57,7 @@ def twitcher(env):
     return Policy(Twitcher(*env.spec.action.shape))
 
 
-@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.parametrize("task", CONTROL)
 def test_spec_and_resets_match_gymnasium(task):
     env = make_env(task, backend="native")
     stock = gymnasium.make(env.gymnasium_id)
@@ -73,7 +73,7 @@ def test_spec_and_resets_match_gymnasium(task):
     assert stats.ks_2samp(ours, theirs, method="asymp").pvalue.min() > 1e-3 / ours.shape[1]
 
 
-@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.parametrize("task", CONTROL)
 def test_hiding_drops_the_velocities_and_nothing_else(task):
     def first_step(env):
         state, _ = env.reset(KEY)

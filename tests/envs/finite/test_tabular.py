@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pytest
 
-from metaopt.checks import UsageError
+from metaopt._utils.checks import UsageError
 from metaopt.envs.finite.tabular import Position
 from metaopt.envs.registry import make_env
 from metaopt.types import Discrete

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from metaopt import make_env, train
-from metaopt.checks import UsageError
+from metaopt._utils.checks import UsageError
 
 MODEL = dict(transitions=[[0.9, 0.1], [0.3, 0.7]], emissions=[[0.5, 0.5, 0], [0.1, 0.2, 0.7]])
 JOINT = [[[0.5, 0], [0, 0]], [[0, 0.5], [1, 0]]]  # The even process.

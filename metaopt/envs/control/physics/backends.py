@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import jax
 
-from metaopt import checks
+from metaopt._utils import checks
 from metaopt.envs.control.physics.scene import Physics, Scene
 from metaopt.envs.extras import require
 

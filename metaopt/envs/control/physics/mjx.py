@@ -10,7 +10,7 @@ import numpy as np
 from mujoco import mjx
 from mujoco.mjx._src import collision_driver
 
-from metaopt.checks import UsageError
+from metaopt._utils.checks import UsageError
 from metaopt.envs.control.physics.scene import POST_CONSTRAINT_FIELDS, Readings, Scene
 from metaopt.types import Array
 

@@ -9,9 +9,9 @@ from typing import Any, Protocol
 import jax.numpy as jnp
 import numpy as np
 
-from metaopt import checks
+from metaopt._utils import checks
+from metaopt._utils.fingerprints import fingerprint
 from metaopt.envs.extras import require
-from metaopt.fingerprints import fingerprint
 from metaopt.types import Array, Box, State, TimeStep
 
 MAX_HORIZON = 10**9  # Steps are counted in int32.

@@ -18,8 +18,8 @@ import warp as wp
 from mujoco.mjx.third_party import mujoco_warp
 from mujoco.mjx.third_party.mujoco_warp import OverflowType
 
-from metaopt import checks
-from metaopt.checks import UsageError
+from metaopt._utils import checks
+from metaopt._utils.checks import UsageError
 from metaopt.envs.control.physics.scene import POST_CONSTRAINT_FIELDS, Readings, Scene
 from metaopt.envs.host_calls import keep_error
 from metaopt.types import Array

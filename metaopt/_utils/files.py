@@ -1,0 +1,63 @@
+"""Write files so that a crash leaves the old content or the new, and JSON that any reader takes."""
+
+import contextlib
+import json
+import math
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Any
+
+from metaopt._utils.checks import UsageError
+
+PARTIAL_SUFFIX = ".partial"
+
+
+def local_path(given: str | os.PathLike[str]) -> Path:
+    """A path with `~` expanded. An address such as `gs://bucket/run` is refused."""
+    path = Path(given).expanduser()
+    # One slash is enough, since `Path` has merged the two of an address.
+    if re.match(r"[A-Za-z][A-Za-z0-9+.-]+:/", os.fspath(given)) and not path.exists():
+        raise UsageError(
+            f"{os.fspath(given)} is a remote address, and metaopt uses only mounted folders. Mount "
+            "the storage first, as with `gcsfuse BUCKET FOLDER` or NFS, and give that folder. The "
+            "mount must support file locks, appending to a file and atomic renames."
+        )
+    return path
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[IO[bytes]]:
+    """A file to write, which takes the place of `path` only once it is whole and on disk."""
+    partial = path.with_name(path.name + PARTIAL_SUFFIX)
+    try:
+        with partial.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+    except OSError as error:
+        partial.unlink(missing_ok=True)
+        error.filename = error.filename or str(path)
+        raise
+    partial.replace(path)
+
+
+def write_atomically(path: Path, content: bytes | str) -> None:
+    with replacing(path) as file:
+        file.write(content.encode() if isinstance(content, str) else content)
+
+
+def to_json(data: Any, indent: int | None = None) -> str:
+    """Strict JSON: arrays become lists, and NaN and infinities null."""
+    return json.dumps(_plain(data), indent=indent, allow_nan=False)
+
+
+def _plain(data: Any) -> Any:
+    if hasattr(data, "tolist"):
+        data = data.tolist()
+    if isinstance(data, dict):
+        return {str(key): _plain(value) for key, value in data.items()}
+    if isinstance(data, list | tuple):
+        return [_plain(value) for value in data]
+    return None if isinstance(data, float) and not math.isfinite(data) else data

@@ -1,0 +1,1 @@
+"""DeepMDP, PlaNet, Dreamer and VariBAD, with which Patil et al. compare their method."""

@@ -1,0 +1,205 @@
+"""VariBAD (Zintgraf et al. 2020): PPO on the posterior of a variational autoencoder over tasks."""
+
+import dataclasses
+import functools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from metaopt._utils import checks
+from metaopt.agents.inputs import Moments
+from metaopt.baselines.gaussian import Gaussian
+from metaopt.baselines.replay import MAX_CAPACITY, Replay, records_per_env
+from metaopt.baselines.task_inference import VaribadNetwork
+from metaopt.baselines.varibad_agent import VaribadAgent
+from metaopt.learners.base import BaseLearner
+from metaopt.learners.on_policy import OnPolicyState
+from metaopt.learners.optimiser import Optimiser, annealed
+from metaopt.learners.ppo import Ppo, PpoConfig
+from metaopt.types import Array, Key, Metrics, Params, Percept, State
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class VaribadConfig(PpoConfig):
+    """PPO's settings, and the autoencoder's. `schedule` applies to both step sizes.
+
+    Attributes:
+        vae_steps: Gradient steps in each update, on `vae_batch_size` episodes from replay.
+        elbo_terms: The most posteriors of an episode whose bounds are estimated in a step.
+        decoded_steps: The most steps, of past and future alike, that each of them decodes.
+        capacity: The most records to keep for replay: one for each step and each opening.
+    """
+
+    chunk_length: int = 1
+    vae_learning_rate: float = 1e-3
+    vae_max_gradient_norm: float = 1.0
+    vae_steps: int = 1
+    vae_batch_size: int = 10
+    elbo_terms: int = 50
+    decoded_steps: int = 50
+    kl_weight: float = 0.1
+    reward_weight: float = 1.0
+    state_weight: float = 1.0
+    capacity: int = 1_000_000
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        checks.positive(
+            vae_learning_rate=self.vae_learning_rate,
+            vae_max_gradient_norm=self.vae_max_gradient_norm,
+        )
+        checks.count(
+            vae_steps=self.vae_steps,
+            vae_batch_size=self.vae_batch_size,
+            elbo_terms=self.elbo_terms,
+            decoded_steps=self.decoded_steps,
+        )
+        checks.non_negative(
+            kl_weight=self.kl_weight,
+            reward_weight=self.reward_weight,
+            state_weight=self.state_weight,
+        )
+        checks.count(1, MAX_CAPACITY, capacity=self.capacity)
+
+
+class VaribadState(NamedTuple):
+    ppo: OnPolicyState
+    optimiser: State
+    replay: Replay
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class _PosteriorPpo(Ppo):
+    """PPO that trains the actor and critic of a given agent, and leaves its trunk alone."""
+
+    given: VaribadAgent
+
+    @functools.cached_property
+    def agent(self) -> VaribadAgent:
+        return self.given
+
+    @property
+    def optimiser(self) -> Optimiser:
+        return dataclasses.replace(super().optimiser, groups=self.policy_groups)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Varibad(BaseLearner[VaribadNetwork, VaribadConfig]):
+    """Each update is one of PPO, then `vae_steps` of the autoencoder. An episode is a task."""
+
+    _ppo: Ppo = dataclasses.field(init=False, repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        if self.env.spec.hides_reward:
+            raise checks.UsageError("VariBAD infers the task from rewards, which this one hides.")
+        ppo = _PosteriorPpo(
+            env=self.env,
+            network=self.agent.config,
+            config=self.config,
+            steps=self.steps,
+            shards=self.shards,
+            given=self.agent,
+        )
+        object.__setattr__(self, "_ppo", ppo)
+        self.shards.share("vae_batch_size", self.config.vae_batch_size)
+        needed = self.config.num_envs * (self.env.spec.horizon + 1)
+        if self.config.capacity < needed:
+            raise checks.UsageError(
+                f"learner.capacity ({self.config.capacity:,}) must hold a whole episode of each "
+                f"environment: at least num_envs × (horizon + 1) = {needed:,}."
+            )
+
+    @functools.cached_property
+    def agent(self) -> VaribadAgent:
+        return VaribadAgent(self.env.spec, self.network.policy, network=self.network)
+
+    @property
+    def _optimiser(self) -> Optimiser:
+        groups = {"vae": ("trunk", "decoders")}
+        return self.config.make_optimiser(groups, self.config.vae_max_gradient_norm)
+
+    @property
+    def steps_per_update(self) -> int:
+        return self._ppo.steps_per_update
+
+    def params(self, state: VaribadState) -> Params:
+        return state.ppo.params
+
+    def init(self, key: Key) -> VaribadState:
+        config, spec, ppo = self.config, self.env.spec, self._ppo.init(key)
+        steps = self.updates * config.unroll_length
+        size = max(records_per_env(spec, config.capacity, config.num_envs, steps), spec.horizon + 1)
+        replay = Replay.empty(spec, self.shards.share("num_envs", config.num_envs), size)
+        return VaribadState(ppo, self._optimiser.init(ppo.params), replay)
+
+    def step(self, key: Key, state: VaribadState) -> tuple[VaribadState, Metrics]:
+        config, (ppo_key, vae_key) = self.config, jax.random.split(key)
+        ppo, metrics, transitions = self._ppo.step_with_rollout(ppo_key, state.ppo)
+        replay = state.replay.with_rollout(transitions)
+        rates = {
+            "vae": config.vae_learning_rate * annealed(config.schedule, self.progress(state.ppo))
+        }
+        size = self.shards.share("vae_batch_size", config.vae_batch_size)
+
+        def descend(carry: tuple[Params, State], keys: Key) -> tuple[tuple, Metrics]:
+            params, optimiser = carry
+            records, within = replay.episodes(keys[0], size, self.env.spec.horizon + 1)
+            gradients, metrics = jax.grad(self.loss, has_aux=True)(
+                params, keys[1], records.percept, within, ppo.scale.rewards
+            )
+            gradients = self.shards.mean(gradients)
+            return self._optimiser.descend(params, gradients, optimiser, rates), metrics
+
+        keys = jax.random.split(self.shards.own(vae_key), (config.vae_steps, 2))
+        (params, optimiser), errors = jax.lax.scan(descend, (ppo.params, state.optimiser), keys)
+        state = VaribadState(ppo._replace(params=params), optimiser, replay)
+        return state, metrics | jax.tree.map(jnp.mean, errors)
+
+    def loss(
+        self, params: Params, key: Key, percepts: Percept, within: Array, rewards: Moments
+    ) -> tuple[Array, Metrics]:
+        """−ELBO_t, averaged over t and over episodes [time, batch], with `within` as their mask.
+
+        The posterior at t decodes the whole episode, and its prior is the posterior at t − 1.
+        """
+        config, agent = self.config, self.agent
+        terms_key, steps_key, task_key = jax.random.split(key, 3)
+        time, batch = within.shape
+        lengths, episodes = within.sum(0), jnp.arange(batch)
+
+        posteriors = agent.posteriors(params, percepts)
+        standard = Gaussian(jnp.zeros_like(posteriors.mean[:1]), jnp.ones_like(posteriors.std[:1]))
+        priors = jax.tree.map(lambda a, b: jnp.concatenate([a, b[:-1]]), standard, posteriors)
+        kl = posteriors.kl(priors).mean(0, where=within).mean()
+
+        terms = _spread(terms_key, min(config.elbo_terms, time), lengths)
+        tasks = jax.tree.map(lambda x: x[terms, episodes], posteriors).draw(task_key)
+        steps = _spread(steps_key, min(config.decoded_steps, time - 1), lengths - 1)
+        outcome = jax.tree.map(lambda x: x[steps + 1, episodes], percepts)
+        reward, state = agent.decode(
+            params, tasks[:, None], percepts.observation[steps, episodes], outcome
+        )
+        state_errors = jnp.square(state - agent.encode_observation(params, outcome.observation))
+        reward_errors = jnp.square(reward - (outcome.reward - rewards.mean) / rewards.std)
+
+        def over_episode(errors: Array) -> Array:
+            # The authors sum the sampled terms, and do not scale them up to the whole episode.
+            return (errors * jnp.minimum(lengths - 1, config.decoded_steps)).mean()
+
+        reward_loss = over_episode(reward_errors)
+        state_loss = over_episode(state_errors.sum(-1) / max(state.shape[-1], 1))
+        loss = config.reward_weight * reward_loss + config.state_weight * state_loss
+        return loss + config.kl_weight * kl, {
+            "reward_loss": reward_loss,
+            "state_loss": state_loss,
+            "kl": kl,
+            "first_posterior_std": posteriors.std[0].mean(),
+            "last_posterior_std": posteriors.std[lengths - 1, episodes].mean(),
+        }
+
+
+def _spread(key: Key, count: int, lengths: Array) -> Array:
+    """Evenly spaced indices [count, batch], each uniform below its length: all, if just as many."""
+    offsets = jax.random.randint(key, lengths.shape, 0, lengths)
+    return (jnp.arange(count)[:, None] * lengths + offsets) // count

@@ -1,0 +1,1 @@
+"""What a user wrote: experiments, recipes and their settings."""

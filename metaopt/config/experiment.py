@@ -1,0 +1,201 @@
+"""An experiment: everything that decides a run's results."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from metaopt._utils import checks
+from metaopt._utils.checks import UsageError
+from metaopt.config import methods, settings
+from metaopt.config.methods import Method
+from metaopt.config.settings import Settings
+
+if TYPE_CHECKING:  # Naming and refusing an experiment must not wait for JAX.
+    from metaopt.learners.base import Shards
+    from metaopt.types import Environment
+
+OBJECT_TASK = "object:"  # How `task` begins where the environment was given as an object.
+CHECKPOINT_SECONDS = 30.0
+MAX_SEEDS = 10_000
+_MAX_UPDATES = 2**31 - 1
+_SECTIONS = ("env", "network", "learner", "auxiliary", "sweep", "log")
+_PLAIN = ("name", "task", "steps", "seed", "seeds", "shards")
+_LEARNER_PROTOCOL = ("agent", "steps_per_update", "updates", "init", "step", "params")
+_AUXILIARY_PROTOCOL = ("learning_rate", "joint", "init", "loss")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class LogConfig:
+    """What a run records.
+
+    Attributes:
+        rows: Evenly spaced metric rows per seed. Each snapshot adds one.
+        snapshots: Parameter snapshots after step 0, spaced geometrically. Each quarter of the
+            run adds one.
+        monitor_episodes: The held-out episodes behind the logged `gap`; 0 logs none.
+    """
+
+    rows: int = 40
+    snapshots: int = 10
+    monitor_episodes: int = 200
+
+    def __post_init__(self) -> None:
+        checks.count(1, 100_000, rows=self.rows, snapshots=self.snapshots)
+        checks.count(0, 10_000, monitor_episodes=self.monitor_episodes)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Experiment:
+    """Build one with `from_settings`, or load a pinned one with `catalogue.load_experiment`.
+
+    Attributes:
+        task: As `make_env` takes it, with `env` as its options.
+        steps: Environment steps per seed.
+        seed: The first seed, of `seeds` consecutive ones.
+        shards: Into how many parts each seed's batch is split, to spread it over devices.
+        sweep: For each path of a numeric setting, the values that the seeds take in turn.
+        method: What `learner.kind` names, as `auxiliary_method` is for `auxiliary.kind`.
+        chosen: The paths of the settings that the user gave, as opposed to a pinned recipe.
+    """
+
+    name: str
+    task: str
+    steps: int
+    seed: int = 0
+    seeds: int = 1
+    shards: int = 1
+    env: Mapping[str, Any]
+    network: Any
+    learner: Any
+    auxiliary: Any
+    sweep: Mapping[str, tuple[float, ...]]
+    log: LogConfig
+    method: Method = dataclasses.field(repr=False)
+    auxiliary_method: Method | None = dataclasses.field(repr=False)
+    chosen: frozenset[str] = dataclasses.field(default=frozenset(), compare=False, repr=False)
+
+    def __post_init__(self) -> None:
+        checks.count(steps=self.steps)
+        checks.count(0, 2**31 - 1 - MAX_SEEDS, seed=self.seed)
+        checks.count(1, MAX_SEEDS, seeds=self.seeds, shards=self.shards)
+        if self.auxiliary and "auxiliary" not in self.method.takes:
+            raise UsageError(f"The {self.kind} learner takes no auxiliary loss.")
+        if self.shards > 1 and "shards" not in self.method.takes:
+            raise UsageError(f"shards must be 1, as the {self.kind} learner takes no `shards`.")
+        for path, values in self.sweep.items():
+            self._check_sweep(path, values)
+
+    @classmethod
+    def from_settings(cls, given: Settings, chosen: frozenset[str] = frozenset()) -> "Experiment":
+        for required in ("task", "steps", "learner"):
+            if required not in given:
+                raise UsageError(f"The experiment has no `{required}`. Give one, or a `base`.")
+        tables = {name: settings.section(given, name) for name in _SECTIONS}
+        method = methods.learner(tables["learner"].pop("kind", None))
+        configs = {"network": method.network, "learner": method.config, "log": LogConfig}
+        loss = None
+        if tables["auxiliary"]:
+            loss = methods.auxiliary(tables["auxiliary"].pop("kind", None))
+            configs["auxiliary"] = loss.config
+        built: Settings = {
+            name: settings.build(config, tables[name], f"{name}.")
+            for name, config in configs.items()
+        }
+        for name in sorted(given.keys() - {*_PLAIN, *_SECTIONS}):
+            # Most often a setting without its section.
+            if paths := [f"{part}.{name}" for part in built if name in vars(built[part])]:
+                raise UsageError(f"Unknown setting {name!r}. Did you mean {' or '.join(paths)}?")
+            raise checks.unknown("setting", name, [*_PLAIN, *_SECTIONS])
+        built |= {name: settings.flattened(tables[name]) for name in ("env", "sweep")}
+        built |= {"method": method, "auxiliary_method": loss, "chosen": chosen}
+        return settings.build(cls, given | {"auxiliary": None} | built)
+
+    def to_settings(self) -> Settings:
+        """Every setting, defaults included. `from_settings` inverts it."""
+        loss = self.auxiliary_method
+        return {name: getattr(self, name) for name in _PLAIN} | {
+            "env": dict(self.env),
+            "network": dataclasses.asdict(self.network),
+            "learner": {"kind": self.kind} | dataclasses.asdict(self.learner),
+            "auxiliary": loss and {"kind": loss.kind} | dataclasses.asdict(self.auxiliary),
+            "sweep": dict(self.sweep),
+            "log": dataclasses.asdict(self.log),
+        }
+
+    @property
+    def kind(self) -> str:
+        return self.method.kind
+
+    @property
+    def seed_numbers(self) -> range:
+        return range(self.seed, self.seed + self.seeds)
+
+    def swept(self, seed: int) -> dict[str, float]:
+        """The values that one seed takes from `sweep`."""
+        turn = seed - self.seed
+        return {path: float(values[turn % len(values)]) for path, values in self.sweep.items()}
+
+    def make_env(self, **changes: Any) -> "Environment":
+        from metaopt.envs.registry import make_env
+
+        if self.task.startswith(OBJECT_TASK):
+            raise UsageError(
+                f"The task {self.task} was given as a Python object, so it cannot be built from "
+                "settings. Pass the environment as `env=`."
+            )
+        return make_env(self.task, **{**self.env, **changes})
+
+    def make_learner(
+        self,
+        env: "Environment",
+        shards: "Shards | None" = None,
+        swept: Mapping[str, Any] | None = None,
+    ) -> Any:
+        """The learner of one seed. The values in `swept` may be traced."""
+        from metaopt.learners.base import Shards
+
+        parts = {"learner": self.learner, "auxiliary": self.auxiliary}
+        for path, value in (swept or {}).items():
+            part, name = path.split(".")
+            parts[part] = dataclasses.replace(parts[part], **{name: value})
+        loss = None
+        if self.auxiliary_method:
+            loss = self.auxiliary_method.build(parts["auxiliary"], env=env)
+            _require(loss, _AUXILIARY_PROTOCOL, f"auxiliary loss {self.auxiliary_method.kind}")
+        learner = self.method.build(
+            parts["learner"],
+            env=env,
+            steps=self.steps,
+            network=self.network,
+            auxiliary=loss,
+            shards=shards or Shards(),
+        )
+        _require(learner, _LEARNER_PROTOCOL, f"learner {self.kind}")
+        checks.count(updates=learner.updates, steps_per_update=learner.steps_per_update)
+        if learner.updates > _MAX_UPDATES:
+            raise UsageError(f"steps asks for {learner.updates:,} updates; the limit is 2³¹ − 1.")
+        return learner
+
+    def _check_sweep(self, path: str, values: Any) -> None:
+        parts = {"learner": self.learner, "auxiliary": self.auxiliary}
+        real = [
+            f"{part}.{name}"
+            for part, config in parts.items()
+            for name in (settings.real_valued(config) if config else [])
+        ]
+        checks.choice("real-valued setting to sweep", path, real)
+        if not isinstance(values, tuple) or not values or self.seeds % len(values):
+            raise UsageError(
+                f"sweep.{path} must be a list whose length divides seeds ({self.seeds}), "
+                f"got {values!r}."
+            )
+        part, name = path.split(".")
+        for value in values:
+            checks.finite(**{f"sweep.{path}": value})
+            settings.build(type(parts[part]), vars(parts[part]) | {name: value}, f"sweep.{part}.")
+
+
+def _require(thing: object, names: tuple[str, ...], what: str) -> None:
+    present = dir(thing)  # Unlike hasattr, this runs no property.
+    if missing := [name for name in names if name not in present and not hasattr(thing, name)]:
+        raise UsageError(f"The {what} lacks {', '.join(missing)}. It needs {', '.join(names)}.")

@@ -1,0 +1,1 @@
+"""What is on disk: run folders, and all that they hold."""

@@ -1,0 +1,62 @@
+"""What a run of an earlier format meant by the defaults that have changed since.
+
+A pin is a function from a stored experiment, as flat settings by dotted path, to the settings that
+keep its meaning. Pins are applied as a manifest is read, so the folder itself stays as it is. The
+manifest lists them under `kept`, and the command that began the run therefore still resumes it.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from metaopt.config import settings
+from metaopt.config.experiment import Experiment
+from metaopt.config.settings import Settings
+
+FORMAT_VERSION = 3
+
+Pin = Callable[[Settings], Settings]
+
+# For each format, the pins that the runs of all earlier formats need.
+_PINS: dict[int, tuple[Pin, ...]] = {
+    3: (),
+}
+
+
+def pins(experiment: Settings, version: int) -> Settings:
+    """The flat settings that an experiment needs to mean what it did in format `version`."""
+    flat = settings.flattened(experiment)
+    kept: Settings = {}
+    for since, functions in _PINS.items():
+        for pin in functions if version < since else ():
+            kept |= pin(flat | kept)
+    return kept
+
+
+def upgraded(manifest: Mapping[str, Any]) -> dict[str, Any]:
+    """A run's manifest with all that the present format has. `format` stays as it was stored."""
+    absent: dict[str, Any] = {"backend": None, "files": {}, "init": None, "kept": {}}
+    present = absent | {"first_format": manifest["format"]} | dict(manifest)
+    added = pins(present["experiment"], present["format"])
+    experiment = settings.merged(present["experiment"], added)
+    return present | {"experiment": experiment, "kept": present["kept"] | added}
+
+
+def keeping(asked: Experiment, kept: Mapping[str, Any]) -> Experiment:
+    """`asked` with a stored run's pins, wherever the user has not chosen a value."""
+    changes = {path: value for path, value in kept.items() if path not in asked.chosen}
+    if not changes:
+        return asked
+    return Experiment.from_settings(settings.merged(asked.to_settings(), changes), asked.chosen)
+
+
+def upgraded_state(state: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Before format 3 the rollout counted no steps, so it never cuts an episode begun then."""
+    ending = "percept-first"
+    actors = [name.removesuffix(ending) for name in state if name.endswith(ending)]
+    return {
+        f"{actor}steps": np.full(state[f"{actor}episode_return"].shape, -(2**31), np.int32)
+        for actor in actors
+        if f"{actor}episode_return" in state
+    } | state

@@ -1,0 +1,114 @@
+"""Take a folder for writing: a new one, or one that holds this same experiment."""
+
+import contextlib
+import fnmatch
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+
+from metaopt._utils.checks import UsageError
+from metaopt._utils.files import PARTIAL_SUFFIX
+from metaopt.config import settings
+from metaopt.config.experiment import Experiment
+from metaopt.envs import rules
+from metaopt.runs import (
+    checkpoints,
+    comparison,
+    locks,
+    manifests,
+    metric_log,
+    migrations,
+    snapshots,
+    tensorboard,
+    user_files,
+)
+from metaopt.runs.manifests import Manifest
+from metaopt.runs.run import Run
+from metaopt.types import Environment
+
+_LOCK = ".lock"
+# What systems, schedulers and loggers put in a folder before training starts.
+_HARMLESS = (
+    *(".*", "thumbs.db", "desktop.ini", "__macosx", "__pycache__", "lost+found", "icon\r"),
+    *("*.log", "*.log.*", "*.out", "*.err", "*.pid", "*.[oe][0-9]*", "*stdout*", "*stderr*"),
+    *("log", "logs", "log.txt", "*[._-]log.txt", "out.txt", "output.txt", "wandb", "mlruns"),
+)
+DERIVED = ("evaluation.json", "summary.png")  # What `metaopt train` adds at the end.
+
+
+def existing_run(path: Path, experiment: Experiment) -> Run | None:
+    """The run to go on with, or None if the folder is free. Anything else is refused, untouched.
+
+    The run may have fewer seeds or steps than `experiment`.
+    """
+    manifest = stored_manifest(path)
+    if manifest is None:
+        return None
+    return Run.known(path, manifest, as_stored(path, manifest, experiment))
+
+
+def as_stored(
+    path: Path, manifest: Manifest, asked: Experiment, env: Environment | None = None
+) -> Experiment:
+    """The folder's experiment, with its files where `asked` has them. Any other is refused."""
+    asked = migrations.keeping(asked, manifest["kept"])
+    wanted = settings.flattened(asked.to_settings())
+    stored = user_files.matched(manifest["experiment"], manifest["files"], wanted)
+    with rules.of_format(manifest["first_format"]):
+        return comparison.stored_experiment(path, manifest | {"experiment": stored}, asked, env)
+
+
+def stored_manifest(path: Path) -> Manifest | None:
+    """None for a folder that is new, or in which nothing was ever trained."""
+    if not (path / manifests.FILE).exists():
+        require_empty(path, manifests.FILE)
+        return None
+    manifest = manifests.read(path)
+    trained = (
+        any(snapshots.find(path))
+        or any(entry.name.partition(".")[0] != "0" for entry in path.glob("checkpoints/[0-9]*"))
+        or any(row["step"] for row in metric_log.read_rows(path / metric_log.FILE))
+    )
+    return manifest if trained else None
+
+
+def require_empty(path: Path, manifest: str) -> None:
+    """Allow only harmless files, and what a crash before the writing of `manifest` can leave."""
+    if path.exists() and not path.is_dir():
+        raise UsageError(f"{path} is a file, not a folder.")
+    allowed = (*_HARMLESS, manifest + PARTIAL_SUFFIX)
+    for name in sorted(entry.name for entry in path.glob("*")):
+        if not any(fnmatch.fnmatchcase(name.lower(), pattern) for pattern in allowed):
+            raise UsageError(
+                f"{path} is not empty: it holds other files, such as {name}, and no {manifest}. "
+                "Use a new or empty --workdir."
+            )
+
+
+def locked(path: Path) -> contextlib.AbstractContextManager[None]:
+    return locks.held(path / _LOCK)
+
+
+def create(
+    path: Path,
+    manifest: Manifest,
+    experiment: Experiment,
+    total_steps: int,
+    files: Mapping[str, user_files.Needs],
+) -> Manifest:
+    """Start a run in a free folder, clearing away a start that failed. Hold the lock for this."""
+    if stored_manifest(path) is not None:
+        raise locks.InUse(f"Another process has just trained in {path}. Run the command again.")
+    for folder in (checkpoints.FOLDER, snapshots.FOLDER, tensorboard.FOLDER):
+        shutil.rmtree(path / folder, ignore_errors=True)
+    for name in (metric_log.FILE, *DERIVED):
+        (path / name).unlink(missing_ok=True)
+    return manifests.write(path, manifest, experiment, total_steps, files)
+
+
+def open_or_create(path: Path, experiment: Experiment, env: Environment, total_steps: int) -> Run:
+    """The folder's run, which is made if there is none. Hold the lock for this."""
+    if run := existing_run(path, experiment):
+        return run
+    manifest = create(path, manifests.new(experiment, env), experiment, total_steps, {})
+    return Run.known(path, manifest, experiment)
