@@ -13,7 +13,7 @@ import metaopt
 from metaopt.config.catalogue import load_experiment
 from metaopt.runs import checkpoints
 from metaopt.training import runner
-from metaopt.training.seeds import Fleet
+from metaopt.training.seeds import SeedGroup
 
 # Stateful in every way: an optimiser, normalisers, episodes and memories that span updates.
 TINY = """
@@ -43,21 +43,21 @@ def tiny(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def tiny_fleet(tiny):
+def tiny_group(tiny):
     config = load_experiment(tiny)
-    return Fleet(config, config.make_env())
+    return SeedGroup(config, config.make_env())
 
 
 @pytest.fixture
-def one_compilation(tiny_fleet, monkeypatch):
+def one_compilation(tiny_group, monkeypatch):
     """Runs of `tiny` share their compiled program, which holds no state."""
-    monkeypatch.setattr(runner, "Fleet", lambda *_: tiny_fleet)
+    monkeypatch.setattr(runner, "SeedGroup", lambda *_: tiny_group)
 
 
 @pytest.fixture(scope="session")
-def unbroken(tiny, tiny_fleet, tmp_path_factory):
+def unbroken(tiny, tiny_group, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(runner, "Fleet", lambda *_: tiny_fleet)
+        patch.setattr(runner, "SeedGroup", lambda *_: tiny_group)
         return metaopt.train(tiny, tmp_path_factory.mktemp("unbroken"))
 
 

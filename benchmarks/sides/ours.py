@@ -10,7 +10,7 @@ from benchmarks.sides import Side, network_flops
 from metaopt.bayes import gittins
 from metaopt.config.catalogue import load_experiment
 from metaopt.training import devices
-from metaopt.training.seeds import Fleet
+from metaopt.training.seeds import SeedGroup
 
 
 def training(
@@ -19,16 +19,16 @@ def training(
     """Each call is one chunk of `updates`, but for the first, which compiles."""
     devices.use_all_cores()
     config = load_experiment(experiment, settings | {"seeds": seeds})
-    fleet = Fleet(config, config.make_env())
-    state, done, alive = fleet.init(), 0, np.ones(seeds, bool)
-    parameters = sum(x[0].size for x in jax.tree.leaves(fleet.params(state)))
+    group = SeedGroup(config, config.make_env())
+    state, done, alive = group.init(), 0, np.ones(seeds, bool)
+    parameters = sum(x[0].size for x in jax.tree.leaves(group.params(state)))
 
     def run() -> int:
         nonlocal state, done
         count = updates if done else warm_up
-        state, _ = fleet.advance(state, done, count, alive)
+        state, _ = group.advance(state, done, count, alive)
         done += count
-        return seeds * count * fleet.learner.steps_per_update
+        return seeds * count * group.learner.steps_per_update
 
     epochs = getattr(config.learner, "epochs", 1)
     return Side(run, network_flops(parameters, acts=config.kind != "supervised", epochs=epochs))

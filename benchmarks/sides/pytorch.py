@@ -25,7 +25,7 @@ class Network(nn.Module):
         hidden, memory = self.lstm(self.encoder(inputs), memory)
         return self.decoder(hidden), memory
 
-    def descend(self, loss: torch.Tensor) -> None:
+    def apply_gradients(self, loss: torch.Tensor) -> None:
         self.adam.zero_grad()
         loss.backward()
         nn.utils.clip_grad_norm_(self.parameters(), 1.0, foreach=True)
@@ -42,7 +42,7 @@ class Predictor:
         flips = (torch.rand(HORIZON, self.batch) < torch.rand(self.batch)).float()
         inputs = functional.pad(torch.stack([1 - flips, flips], -1)[:-1], (0, 0, 0, 0, 1, 0))
         logits = self.network(inputs)[0][..., 0]
-        self.network.descend(functional.binary_cross_entropy_with_logits(logits, flips))
+        self.network.apply_gradients(functional.binary_cross_entropy_with_logits(logits, flips))
         return HORIZON * self.batch
 
 
@@ -88,7 +88,9 @@ class BanditPlayer:
             advantage = weight * (reward + self.discount * targets[1:] - values[:-1])
         entropy = -(log_probs.exp() * log_probs).sum(-1).mean()
         value_loss = 0.5 * functional.mse_loss(values[:-1], targets[:-1])
-        self.network.descend(-(advantage * log_prob).mean() + 0.48 * value_loss - 0.003 * entropy)
+        self.network.apply_gradients(
+            -(advantage * log_prob).mean() + 0.48 * value_loss - 0.003 * entropy
+        )
         if ended:
             self._reset()
         return self.unroll * self.batch

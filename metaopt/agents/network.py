@@ -128,7 +128,7 @@ class NetworkAgent:
         vector = self._unscaled(observation)
         return params["normaliser"].standardise(vector) if self._normalises else saturated(vector)
 
-    def calibrated(
+    def with_normaliser(
         self, params: Params, observations: Array, combine: Callable[[Array], Array]
     ) -> Params:
         """The parameters, with `observations` added to the normaliser if there is one."""
@@ -137,10 +137,10 @@ class NetworkAgent:
         moments = params["normaliser"].updated(self._unscaled(observations), combine)
         return params | {"normaliser": moments}
 
-    def sharpened(self, params: Params, factor: Array | float) -> Params:
+    def with_scaled_logits(self, params: Params, factor: Array | float) -> Params:
         """The parameters of a discrete policy whose logits are `factor` times as large."""
         head = DecisionHead(self.spec, self.config)
-        return params | {"actor": head.sharpened(params["actor"], factor)}
+        return params | {"actor": head.with_scaled_logits(params["actor"], factor)}
 
     def _unscaled(self, observation: Array) -> Array:
         vector = as_vector(self.spec.observation, observation)

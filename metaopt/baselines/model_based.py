@@ -161,7 +161,7 @@ class ModelBasedLearner(BaseLearner[RssmConfig, Config]):
         )
         closes = steps.memory.held == config.action_repeat - 1
         replay = state.replay.with_rollout(steps, steps.memory.earned, closes)
-        params = self.model.calibrated(state.params, steps.next_percept, self.shards.mean)
+        params = self.model.with_normaliser(state.params, steps.next_percept, self.shards.mean)
 
         update = state.update + 1
         count = jnp.where(update < prefill_updates, 0, config.gradient_steps)
@@ -180,16 +180,18 @@ class ModelBasedLearner(BaseLearner[RssmConfig, Config]):
             batch = replay.sequences(batch_key, size, self.config.batch_length)
             return jax.grad(self.loss, has_aux=True)(params, loss_key, batch)
 
-        def descend(index: Array, carry: tuple) -> tuple:
+        def gradient_step(index: Array, carry: tuple) -> tuple:
             params, optimiser, totals = carry
             gradients, metrics = gradient(jax.random.fold_in(key, index), params, replay)
             gradients = self.shards.mean(gradients)
-            params, optimiser = self._optimiser.descend(params, gradients, optimiser, self.rates)
+            params, optimiser = self._optimiser.apply_gradients(
+                params, gradients, optimiser, self.rates
+            )
             return params, optimiser, jax.tree.map(jnp.add, totals, metrics)
 
         totals = optax.tree.zeros_like(gradient.eval_shape(key, params, replay)[1])
         params, optimiser, totals = jax.lax.fori_loop(
-            0, count, descend, (params, optimiser, totals)
+            0, count, gradient_step, (params, optimiser, totals)
         )
         return params, optimiser, {name: Average(total, count) for name, total in totals.items()}
 

@@ -142,17 +142,19 @@ class Varibad(BaseLearner[VaribadNetwork, VaribadConfig]):
         }
         size = self.shards.share("vae_batch_size", config.vae_batch_size)
 
-        def descend(carry: tuple[Params, State], keys: Key) -> tuple[tuple, Metrics]:
+        def gradient_step(carry: tuple[Params, State], keys: Key) -> tuple[tuple, Metrics]:
             params, optimiser = carry
             records, within = replay.episodes(keys[0], size, self.env.spec.horizon + 1)
             gradients, metrics = jax.grad(self.loss, has_aux=True)(
                 params, keys[1], records.percept, within, ppo.scale.rewards
             )
             gradients = self.shards.mean(gradients)
-            return self._optimiser.descend(params, gradients, optimiser, rates), metrics
+            return self._optimiser.apply_gradients(params, gradients, optimiser, rates), metrics
 
         keys = jax.random.split(self.shards.own(vae_key), (config.vae_steps, 2))
-        (params, optimiser), errors = jax.lax.scan(descend, (ppo.params, state.optimiser), keys)
+        (params, optimiser), errors = jax.lax.scan(
+            gradient_step, (ppo.params, state.optimiser), keys
+        )
         state = VaribadState(ppo._replace(params=params), optimiser, replay)
         return state, metrics | jax.tree.map(jnp.mean, errors)
 

@@ -81,7 +81,7 @@ class WorldModel:
         sizes = self.config.deterministic, self.config.stochastic
         return Latent(*(jnp.zeros((*batch, size), jnp.float32) for size in sizes))
 
-    def calibrated(
+    def with_normaliser(
         self, params: Params, percepts: Percept, combine: Callable[[Array], Array]
     ) -> Params:
         """The parameters, with the outcomes of unrepeated steps added to the moments."""

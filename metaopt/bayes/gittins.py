@@ -1,7 +1,7 @@
 """Gittins indices, as a reward per step, to within 1e-5.
 
 Both solvers set an arm against retiring on a fixed reward, and find the reward at which the two
-are equally good. They return float64, unless an argument is traced (see `solving.precisely`).
+are equally good. They return float64, unless an argument is traced (see `solving.in_float64`).
 """
 
 import functools
@@ -16,7 +16,7 @@ from jax.scipy.stats import norm
 
 from metaopt._utils import checks
 from metaopt._utils.cores import usable_cores
-from metaopt.bayes.solving import TooLargeError, as_floats, is_traced, precisely
+from metaopt.bayes.solving import TooLargeError, as_floats, in_float64, is_traced
 from metaopt.types import Array
 
 MAX_DISCOUNT = 0.999
@@ -33,7 +33,7 @@ def bernoulli_index(alpha: Any, beta: Any, discount: Any) -> Any:
     alpha, beta = _positive(alpha=alpha, beta=beta)
     states = math.prod(jnp.broadcast_shapes(alpha.shape, beta.shape))
     sizes = check_bernoulli_size(states, discount)
-    solve = functools.partial(precisely, functools.partial(_bernoulli_indices, sizes))
+    solve = functools.partial(in_float64, functools.partial(_bernoulli_indices, sizes))
     threads = min(usable_cores(), states // _STATES_PER_THREAD)
     if threads < 2 or is_traced((alpha, beta, discount)):
         return _within_range(solve(alpha, beta, *as_floats(discount)), discount)
@@ -66,7 +66,7 @@ def gaussian_table(count: Any, discount: Any, size: int) -> Any:
     nodes, depth = math.ceil(1.6 * reach) + 16, math.ceil(11 / decay)
     _check_work(size, discount, (size + depth) * nodes**2)
     solve = functools.partial(_gaussian_indices, size, depth, nodes, reach)
-    return _within_range(precisely(solve, *as_floats(count, discount)), discount)
+    return _within_range(in_float64(solve, *as_floats(count, discount)), discount)
 
 
 def noiseless_index(discount: float) -> float:

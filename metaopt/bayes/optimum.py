@@ -140,7 +140,7 @@ class Optimum:
         """The agent that the analyses compare with."""
         return None if self.policy is None else Reference("optimal", self.policy)
 
-    def believing_on(self, test_env: Environment) -> Policy | None:
+    def policy_for_horizon_of(self, test_env: Environment) -> Policy | None:
         """The agent that believes in this task, but plays for the horizon of `test_env`."""
         if self.outlasts_horizon:
             return self.policy

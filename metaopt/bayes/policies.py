@@ -46,4 +46,4 @@ def training_optimum(training_env: Environment, test_env: Environment) -> Policy
                 f"The test task's {field} is {getattr(tested, field)}, "
                 f"but the training task's is {getattr(trained, field)}."
             )
-    return optimum_of(training_env).believing_on(test_env)
+    return optimum_of(training_env).policy_for_horizon_of(test_env)

@@ -21,7 +21,7 @@ def is_traced(tree: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 
 
-def precisely(function: Callable[..., Any], *args: Any) -> Any:
+def in_float64(function: Callable[..., Any], *args: Any) -> Any:
     """Call a compiled function in float64 on the CPU, and return NumPy arrays.
 
     With traced arguments it instead joins the caller's program, in the caller's precision.
@@ -36,7 +36,7 @@ def precisely(function: Callable[..., Any], *args: Any) -> Any:
 
 
 def as_floats(*values: Any) -> list[Any]:
-    """Arguments for `precisely`. Concrete values lose no precision on the way."""
+    """Arguments for `in_float64`. Concrete values lose no precision on the way."""
     return [jnp.asarray(v, float) if is_traced(v) else np.asarray(v, float) for v in values]
 
 

@@ -120,14 +120,16 @@ class Impala(BaseLearner[NetworkConfig, ImpalaConfig]):
             state.params, state.actors.memory, transitions, entropy_cost
         )
         rates = {"network": config.learning_rate * annealed(config.schedule, self.progress(state))}
-        params, optimiser = self._optimiser.descend(
+        params, optimiser = self._optimiser.apply_gradients(
             state.params, self.shards.mean(gradients), state.optimiser, rates
         )
-        params = self.agent.calibrated(params, transitions.percept.observation, self.shards.mean)
+        params = self.agent.with_normaliser(
+            params, transitions.percept.observation, self.shards.mean
+        )
         after = ImpalaState(params, optimiser, actors, past, state.update + 1)
         if config.final_temperature is not None:
             cooling = self._temperature(state) / self._temperature(after)
-            after = after._replace(params=self.agent.sharpened(params, cooling))
+            after = after._replace(params=self.agent.with_scaled_logits(params, cooling))
         return after, metrics | episode_metrics(transitions)
 
     def _temperature(self, state: ImpalaState) -> Array | float:

@@ -21,7 +21,7 @@ from metaopt.learners.base import (
     episode_metrics,
     unless_diverged,
 )
-from metaopt.learners.optimiser import Descent, Optimiser, OptimiserConfig
+from metaopt.learners.optimiser import GradientStep, Optimiser, OptimiserConfig
 from metaopt.networks.config import NetworkConfig
 from metaopt.types import Array, Box, Key, Memory, Metrics, Params, Policy, State
 
@@ -175,11 +175,13 @@ class OnPolicyLearner(BaseLearner[NetworkConfig, Config]):
         )
         params, optimiser, metrics = self.improve(improve_key, state, experience)
         # Only now, so that learning sees the inputs that acting saw.
-        params = self.agent.calibrated(params, transitions.percept.observation, self.shards.mean)
+        params = self.agent.with_normaliser(
+            params, transitions.percept.observation, self.shards.mean
+        )
         state = OnPolicyState(params, optimiser, actors, scale, state.update + 1)
         return state, metrics | errors | self._acting_metrics(transitions), transitions
 
-    def descend(
+    def apply_gradients(
         self,
         policy_loss: Callable[[Params, Array], tuple[Array, Metrics]],
         key: Key,
@@ -214,7 +216,9 @@ class OnPolicyLearner(BaseLearner[NetworkConfig, Config]):
         else:
             gradients, metrics = jax.grad(total_loss, has_aux=True)(state.params)
             by_group = dict.fromkeys(rates, self.shards.mean(gradients))
-        step: Descent = self.optimiser.descend_each(state.params, by_group, state.optimiser, rates)
+        step: GradientStep = self.optimiser.apply_gradients_by_group(
+            state.params, by_group, state.optimiser, rates
+        )
         norms = {f"{group}_gradient_norm": norm for group, norm in step.norms.items()}
         return step.params, step.state, metrics | norms
 

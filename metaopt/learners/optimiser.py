@@ -96,7 +96,7 @@ def _is_transformation(value: Any) -> bool:
     return isinstance(value, tuple) and len(value) == 2 and all(map(callable, value))
 
 
-class Descent(NamedTuple):
+class GradientStep(NamedTuple):
     """`norms` has the global norm of each group's gradient, before it was clipped."""
 
     params: Params
@@ -124,19 +124,21 @@ class Optimiser:
         transformation = self._adam if self.method == ADAM else self._chosen(1.0)
         return {group: transformation.init(self._members(group, params)) for group in self.groups}
 
-    def descend(
+    def apply_gradients(
         self, params: Params, gradients: Params, state: State, rates: Mapping[str, float | Array]
     ) -> tuple[Params, State]:
         """One step of every group down the same loss."""
-        return self.descend_each(params, dict.fromkeys(self.groups, gradients), state, rates)[:2]
+        return self.apply_gradients_by_group(
+            params, dict.fromkeys(self.groups, gradients), state, rates
+        )[:2]
 
-    def descend_each(
+    def apply_gradients_by_group(
         self,
         params: Params,
         gradients: Mapping[str, Params],
         state: State,
         rates: Mapping[str, float | Array],
-    ) -> Descent:
+    ) -> GradientStep:
         """One step of every group, down the gradient that `gradients` gives for it."""
         params, state, norms = dict(params), dict(state), {}
         for group in self.groups:
@@ -150,7 +152,7 @@ class Optimiser:
                 params |= optax.apply_updates(own, updates)
             flat = jnp.concatenate([leaf.ravel() for leaf in jax.tree.leaves(gradient)])
             norms[group] = optax.tree.norm(flat)  # As the clipping has it, so it costs nothing.
-        return Descent(params, state, norms)
+        return GradientStep(params, state, norms)
 
     @property
     def _clip(self) -> optax.GradientTransformation:

@@ -61,7 +61,7 @@ class _OneStepPerRollout(OnPolicyLearner[PolicyGradientConfig]):
     ) -> tuple[Params, State, Metrics]:
         loss = functools.partial(self.policy_loss, experience=experience)
         memory, rates = state.actors.memory, self.rates(state.update)
-        return self.descend(loss, key, state, memory, experience.outcome, rates)
+        return self.apply_gradients(loss, key, state, memory, experience.outcome, rates)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

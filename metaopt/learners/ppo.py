@@ -113,7 +113,7 @@ class Ppo(OnPolicyLearner[PpoConfig]):
             minibatch = jax.tree.map(lambda x: x[:, chosen], steps)
             loss = functools.partial(self.loss, steps=minibatch, entropy_cost=entropy_cost)
             now = state._replace(params=carry[0], optimiser=carry[1])
-            params, optimiser, metrics = self.descend(
+            params, optimiser, metrics = self.apply_gradients(
                 loss, key, now, memory, minibatch.outcome, rates
             )
             return (params, optimiser), metrics

@@ -226,13 +226,15 @@ class QLambda(BaseLearner[NetworkConfig, QLambdaConfig]):
             state.params, state._replace(rewards=rewards), transitions
         )
         factor = annealed(config.schedule, progress)
-        params, optimiser = self._optimiser.descend(
+        params, optimiser = self._optimiser.apply_gradients(
             state.params,
             self.shards.mean(gradients),
             state.optimiser,
             {"network": factor * config.learning_rate},
         )
-        params = self.agent.calibrated(params, transitions.percept.observation, self.shards.mean)
+        params = self.agent.with_normaliser(
+            params, transitions.percept.observation, self.shards.mean
+        )
         offset = state.offset + _OFFSET_RATE * factor * self.shards.mean(errors.mean())
         metrics = {"value_loss": 0.5 * jnp.square(errors).mean(), "epsilon": epsilon}
         window = 1 + config.averaging * state.update.astype(jnp.float32)

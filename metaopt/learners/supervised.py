@@ -73,10 +73,10 @@ class Supervised(BaseLearner[NetworkConfig, SupervisedConfig]):
         observations = jax.vmap(lambda key: episodes.sample_observations(self.env, key), 0, 1)(keys)
         loss, gradients = jax.value_and_grad(self.loss)(state.params, observations)
         rate = self.config.learning_rate * annealed(self.config.schedule, self.progress(state))
-        params, optimiser = self._optimiser.descend(
+        params, optimiser = self._optimiser.apply_gradients(
             state.params, self.shards.mean(gradients), state.optimiser, {"network": rate}
         )
-        params = self.agent.calibrated(params, observations, self.shards.mean)
+        params = self.agent.with_normaliser(params, observations, self.shards.mean)
         metrics: Metrics = {"log_loss": loss * self.env.spec.horizon}
         return SupervisedState(params, optimiser, state.update + 1), metrics
 

@@ -74,7 +74,7 @@ class DecisionHead(nn.Module):
         return distrax.Independent(distrax.Normal(mean, std), len(action.shape))
 
     @nn.nowrap
-    def sharpened(self, variables: Params, factor: Array | float) -> Params:
+    def with_scaled_logits(self, variables: Params, factor: Array | float) -> Params:
         """The variables of a discrete policy whose logits are `factor` times as large."""
         layers, last = variables["params"][_LAYERS], f"Dense_{self.config.head_layers}"
         scaled = jax.tree.map(lambda x: factor * x, layers[last])

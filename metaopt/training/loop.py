@@ -23,7 +23,7 @@ from metaopt.training import hosts, more_steps, signals, warm_start
 from metaopt.training.health import Health, finite_seeds
 from metaopt.training.monitor import GapMeter
 from metaopt.training.progress import Progress
-from metaopt.training.seeds import MAX_CHUNK, Fleet
+from metaopt.training.seeds import MAX_CHUNK, SeedGroup
 from metaopt.types import Params, State
 
 _CHUNK_SECONDS = 2.0  # Long enough to hide the host's work, short enough to answer Ctrl-C.
@@ -73,12 +73,12 @@ def restored_state(folder: Path, checkpoint: Checkpoint, shapes: State) -> State
         ) from error
 
 
-class Stretch:
-    """Trains a fleet in a folder. Every process runs one, and only the leader's writes."""
+class TrainingLoop:
+    """Trains a group in a folder. Every process runs one, and only the leader's writes."""
 
-    def __init__(self, folder: Path, fleet: Fleet, plan: Plan) -> None:
-        self.folder, self.fleet, self.plan = folder, fleet, plan
-        self.config, self.leader = fleet.experiment, hosts.is_leader()
+    def __init__(self, folder: Path, group: SeedGroup, plan: Plan) -> None:
+        self.folder, self.group, self.plan = folder, group, plan
+        self.config, self.leader = group.experiment, hosts.is_leader()
         self.update, self.saved_at = 0, -1
         self.sums, self.alive = Sums(), np.ones(self.config.seeds, bool)
         self.rows: list[Row] = []
@@ -88,13 +88,13 @@ class Stretch:
 
     @property
     def step(self) -> int:
-        return self.update * self.fleet.learner.steps_per_update
+        return self.update * self.group.learner.steps_per_update
 
     def train(self, checkpoint: Checkpoint | None, initial_params: Params = None) -> None:
         """Go on from `checkpoint`. Without one, start afresh or from `initial_params`."""
         if checkpoint:
             self._restore(checkpoint)
-        total = self.plan.last * self.fleet.learner.steps_per_update
+        total = self.plan.last * self.group.learner.steps_per_update
         self.progress = Progress(self.config.name, self.step, total, self.leader)
         with signals.deferred() as received, contextlib.closing(self.progress):
             if self.leader:
@@ -112,28 +112,28 @@ class Stretch:
 
     def _restore(self, checkpoint: Checkpoint) -> None:
         self.update = self.saved_at = checkpoint.update
-        state = restored_state(self.folder, checkpoint, self.fleet.state_shapes)
-        self.state = self.fleet.restore(state)
+        state = restored_state(self.folder, checkpoint, self.group.state_shapes)
+        self.state = self.group.restore(state)
         self.sums, self.alive = Sums(checkpoint.sums), np.array(checkpoint.alive)
         self.rows = list(checkpoint.rows or [])
 
     def _begin(self, fresh: bool) -> None:
-        where = f"{self.fleet.mesh.size} {jax.default_backend()} device(s)"
+        where = f"{self.group.mesh.size} {jax.default_backend()} device(s)"
         verb = "Starting" if fresh else f"Resuming at step {self.step:,}:"
         _LOG.info("%s %s seed(s) on %s.", verb, self.config.seeds, where)
         metric_log.rewrite(self.folder, self.rows)  # Later rows will be written again.
         key = key_for(self.plan.first_seed, Purpose.MONITOR)
-        self.meter = GapMeter.create(self.fleet.env, key, self.config.log.monitor_episodes)
+        self.meter = GapMeter.create(self.group.env, key, self.config.log.monitor_episodes)
         if self.meter:
             unsharded = dataclasses.replace(self.config, shards=1)
-            local = Fleet(unsharded, self.fleet.env, jax.local_devices())
+            local = SeedGroup(unsharded, self.group.env, jax.local_devices())
             self.measure_gaps = local.for_each_policy(GapMeter.means)
         elif self.config.log.monitor_episodes and "log.monitor_episodes" in self.config.chosen:
             _LOG.warning("log.monitor_episodes has no effect: this task has no optimal agent.")
 
     def _start(self, params: Params) -> None:
-        fleet = self.fleet
-        self.state = fleet.init() if params is None else warm_start.initial_state(fleet, params)
+        group = self.group
+        self.state = group.init() if params is None else warm_start.initial_state(group, params)
         self._record()
         self._save()
 
@@ -157,7 +157,7 @@ class Stretch:
         later = self.plan.rows_at[bisect.bisect_right(self.plan.rows_at, self.update) :][:1]
         count = min(chunk, *(update - self.update for update in (*later, self.plan.last)))
         began = time.monotonic()
-        self.state, updates = self.fleet.advance(self.state, self.update, count, self.alive)
+        self.state, updates = self.group.advance(self.state, self.update, count, self.alive)
         rate = count / max(time.monotonic() - began, 1e-6)
         self.sums.add(updates)
         self.update += count
@@ -169,7 +169,7 @@ class Stretch:
         return int(np.clip(rate * _CHUNK_SECONDS, 1, MAX_CHUNK))
 
     def _record(self) -> None:
-        params = self.fleet.params(self.state)
+        params = self.group.params(self.state)
         finite = finite_seeds(params, self.config.seeds)
         if self.leader:
             locks.require_held(self.folder)
@@ -186,7 +186,7 @@ class Stretch:
     def _rows(self, params: Params, finite: np.ndarray) -> list[Row]:
         gaps = []
         if self.meter:
-            typed = named_arrays.from_named(named_arrays.to_named(params), self.fleet.param_shapes)
+            typed = named_arrays.from_named(named_arrays.to_named(params), self.group.param_shapes)
             gaps = self.measure_gaps(self.meter, typed).tolist()
         rows = []
         for index in np.flatnonzero(self.alive).tolist():
@@ -216,8 +216,8 @@ class Stretch:
     def _save(self) -> None:
         if self.saved_at == self.update:
             return
-        state, self.saved_at = self.fleet.fetch(self.state), self.update
-        params = None if self.update in self.plan.snapshots_at else self.fleet.params(self.state)
+        state, self.saved_at = self.group.fetch(self.state), self.update
+        params = None if self.update in self.plan.snapshots_at else self.group.params(self.state)
         if not self.leader:
             return
         locks.require_held(self.folder)

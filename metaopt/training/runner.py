@@ -26,8 +26,8 @@ from metaopt.runs.metric_log import Row
 from metaopt.runs.run import Run, env_on
 from metaopt.runs.survey import survey
 from metaopt.training import devices, hosts, more_seeds, more_steps, warm_start
-from metaopt.training.loop import Plan, Stretch, milestones
-from metaopt.training.seeds import Fleet
+from metaopt.training.loop import Plan, TrainingLoop, milestones
+from metaopt.training.seeds import SeedGroup
 from metaopt.types import Environment, Params
 
 _LOG = logging.getLogger(__name__)
@@ -183,19 +183,19 @@ class _Trainer:
     ) -> Run:
         if hosts.is_leader():
             idle_settings.warn(config, env.spec)
-        fleet = Fleet(config, env)
+        group = SeedGroup(config, env)
         origin = hosts.on_leader(lambda: warm_start.origin(source, config) if source else None)
-        params = self._initial_params(origin, fleet)
-        _compile(fleet)
+        params = self._initial_params(origin, group)
+        _compile(group)
 
         def create() -> Manifest:
             if must_lock:
                 self.locks.enter_context(run_lock.locked(self.path))
             manifest = manifests.new(config, env, origin)
-            return run_lock.create(self.path, manifest, config, _total_steps(fleet), self.files)
+            return run_lock.create(self.path, manifest, config, _total_steps(group), self.files)
 
         return self._run_to_end(
-            self._opened(hosts.on_leader(create), config, env), fleet, None, params
+            self._opened(hosts.on_leader(create), config, env), group, None, params
         )
 
     def _continue(self, run: Run, config: Experiment) -> Run:
@@ -216,17 +216,17 @@ class _Trainer:
             _LOG.info("%s is already finished.", self.path)
             outdated = hosts.on_leader(lambda: self._has_moved(run))
             return self._stored(run, config) if outdated else run
-        fleet = Fleet(config, run.env)
+        group = SeedGroup(config, run.env)
         if longer and checkpoint:
-            more_steps.require_whole_replay(self.path, checkpoint.state, fleet.state_shapes)
+            more_steps.require_whole_replay(self.path, checkpoint.state, group.state_shapes)
         if longer or not finished:
-            _compile(fleet)
+            _compile(group)
         while run.experiment.seeds < config.seeds:
             run, checkpoint = self._add_seeds(run, checkpoint, config.seeds)
         run = self._stored(run, config)
         if checkpoint is None or checkpoint.update == run.learner.updates:
             return run
-        return self._run_to_end(run, fleet, checkpoint, None)
+        return self._run_to_end(run, group, checkpoint, None)
 
     def _has_moved(self, run: Run) -> bool:
         """Whether run.json is out of date about the user's files."""
@@ -237,11 +237,11 @@ class _Trainer:
         )
 
     def _restart(self, run: Run, config: Experiment) -> Run:
-        fleet = Fleet(config, run.env)
-        params = self._initial_params(run.manifest["init"], fleet)
-        _compile(fleet)
+        group = SeedGroup(config, run.env)
+        params = self._initial_params(run.manifest["init"], group)
+        _compile(group)
         hosts.on_leader(lambda: recovery.set_aside(run))
-        return self._run_to_end(self._stored(run, config), fleet, None, params)
+        return self._run_to_end(self._stored(run, config), group, None, params)
 
     def _stored(self, run: Run, config: Experiment) -> Run:
         """Write run.json anew, which also moves a run of an earlier format to the present one."""
@@ -261,38 +261,38 @@ class _Trainer:
     ) -> tuple[Run, Checkpoint | None]:
         old = run.experiment
         seeds = hosts.on_leader(lambda: more_seeds.next_seeds(run, wanted))
-        fleet = Fleet(dataclasses.replace(old, seed=seeds[0], seeds=len(seeds)), run.env)
+        group = SeedGroup(dataclasses.replace(old, seed=seeds[0], seeds=len(seeds)), run.env)
         folder = more_seeds.folder_of(run, seeds)
         last = checkpoint.update if checkpoint else run.learner.updates
         if hosts.is_leader():
             _LOG.info("Adding seeds %s to %s to the run.", seeds[0], seeds[-1])
-        params = self._initial_params(run.manifest["init"], fleet, skipped=old.seeds)
-        _compile(fleet)
+        params = self._initial_params(run.manifest["init"], group, skipped=old.seeds)
+        _compile(group)
         run = self._stored(run, old)
         plan = self._plan(run, last, *hosts.on_leader(lambda: more_seeds.milestones(run, last)))
         begun = hosts.on_leader(lambda: more_seeds.resume(folder, last))
-        Stretch(folder, fleet, dataclasses.replace(plan, catches_up=True)).train(begun, params)
-        shapes = fleet.state_shapes
+        TrainingLoop(folder, group, dataclasses.replace(plan, catches_up=True)).train(begun, params)
+        shapes = group.state_shapes
         merged = hosts.on_leader(lambda: more_seeds.merge(run, checkpoint, folder, shapes))
         grown = self._stored(run, dataclasses.replace(old, seeds=old.seeds + len(seeds)))
         hosts.on_leader(lambda: shutil.rmtree(folder.parent))
         return grown, merged
 
     def _run_to_end(
-        self, run: Run, fleet: Fleet, checkpoint: Checkpoint | None, params: Params
+        self, run: Run, group: SeedGroup, checkpoint: Checkpoint | None, params: Params
     ) -> Run:
-        updates = fleet.learner.updates
+        updates = group.learner.updates
         plan = self._plan(run, updates, *milestones(updates, run.experiment.log))
-        run.learner, run.param_shapes = fleet.learner, fleet.param_shapes
-        Stretch(self.path, fleet, plan).train(checkpoint, params)
+        run.learner, run.param_shapes = group.learner, group.param_shapes
+        TrainingLoop(self.path, group, plan).train(checkpoint, params)
         return run
 
     def _initial_params(
-        self, origin: warm_start.Origin | None, fleet: Fleet, skipped: int = 0
+        self, origin: warm_start.Origin | None, group: SeedGroup, skipped: int = 0
     ) -> Params:
         if origin is None:
             return None
-        return hosts.on_leader(lambda: warm_start.parameters(self.path, origin, fleet, skipped))
+        return hosts.on_leader(lambda: warm_start.parameters(self.path, origin, group, skipped))
 
     def _plan(self, run: Run, last: int, rows_at: list[int], snapshots_at: set[int]) -> Plan:
         if hosts.is_leader():
@@ -307,14 +307,14 @@ class _Trainer:
         )
 
 
-def _total_steps(fleet: Fleet) -> int:
-    return fleet.learner.updates * fleet.learner.steps_per_update
+def _total_steps(group: SeedGroup) -> int:
+    return group.learner.updates * group.learner.steps_per_update
 
 
-def _compile(fleet: Fleet) -> None:
+def _compile(group: SeedGroup) -> None:
     if hosts.is_leader():
-        _LOG.info("Compiling %s.", fleet.experiment.name)
-    fleet.check_memory()
+        _LOG.info("Compiling %s.", group.experiment.name)
+    group.check_memory()
 
 
 def _warn_on_resuming(run: Run) -> None:

@@ -28,7 +28,7 @@ MAX_CHUNK = 1024
 _BY_SLOT, _BY_SHARD = PartitionSpec("seed"), PartitionSpec("seed", "batch")
 
 
-class Fleet:
+class SeedGroup:
     """Runs `learner.step` for every seed, with keys from (seed, purpose, update) alone."""
 
     def __init__(

@@ -12,7 +12,7 @@ from metaopt.config.experiment import Experiment
 from metaopt.runs import comparison, named_arrays
 from metaopt.runs.run import MANIFEST, Run
 from metaopt.training.health import finite_seeds
-from metaopt.training.seeds import Fleet
+from metaopt.training.seeds import SeedGroup
 from metaopt.types import Params, State
 
 _LOG = logging.getLogger(__name__)
@@ -67,23 +67,23 @@ def _checksum(run: Run, step: int, seed: int) -> int:
     )
 
 
-def parameters(path: Path, source: Origin, fleet: Fleet, skipped: int = 0) -> Params:
-    """The parameters that a fleet starts from. `skipped` of the run's seeds come before its own."""
-    run, count = _source_of(path, source), fleet.experiment.seeds
+def parameters(path: Path, source: Origin, group: SeedGroup, skipped: int = 0) -> Params:
+    """The parameters that a group starts from. `skipped` of the run's seeds come before its own."""
+    run, count = _source_of(path, source), group.experiment.seeds
     start = source["first_seed"] - run.seeds[0] + skipped
     if start + count > len(run.seeds):
         raise UsageError(
             f"--init starts each seed from one of its own, so it needs {skipped + count} seeds "
             f"from seed {source['first_seed']} on, but {run.path} ends at seed {run.seeds[-1]}."
         )
-    if fleet.param_places is None:
+    if group.param_places is None:
         raise UsageError(
-            f"--init cannot be used with the learner {fleet.experiment.kind}: its `params` must "
+            f"--init cannot be used with the learner {group.experiment.kind}: its `params` must "
             "return a part of its state, not compute something from it."
         )
     theirs = {k: x[start : start + count] for k, x in run.named_params(source["step"]).items()}
     names = zip(
-        *(f(fleet.param_shapes) for f in (named_arrays.names, jax.tree.leaves)), strict=True
+        *(f(group.param_shapes) for f in (named_arrays.names, jax.tree.leaves)), strict=True
     )
     ours = {name: x.shape[1:] for name, x in names if x.size}
     misfits = [
@@ -96,7 +96,7 @@ def parameters(path: Path, source: Origin, fleet: Fleet, skipped: int = 0) -> Pa
             f"The parameters of {run.path} do not fit this experiment: {'; '.join(misfits[:3])}. "
             "--init needs the same network, observations and actions."
         )
-    params = named_arrays.from_named(theirs, fleet.param_shapes)
+    params = named_arrays.from_named(theirs, group.param_shapes)
     if not (finite := finite_seeds(params, count)).all():
         raise UsageError(
             f"--init cannot start from seed {run.seeds[start + finite.argmin()]} of {run.path}, "
@@ -120,15 +120,15 @@ def _shown(shape: tuple[int, ...] | None) -> str:
     return "absent" if shape is None else f"of shape {shape}"
 
 
-def initial_state(fleet: Fleet, params: Params) -> State:
+def initial_state(group: SeedGroup, params: Params) -> State:
     """A fresh state with these parameters. The optimiser, episodes and schedules start anew.
 
     Whole copies of the fresh parameters are replaced too: a target network, or lagging actors'.
     """
-    arrays = named_arrays.to_named(fleet.fetch(fleet.init()))
-    state = named_arrays.from_named(arrays, fleet.state_shapes)
+    arrays = named_arrays.to_named(group.fetch(group.init()))
+    state = named_arrays.from_named(arrays, group.state_shapes)
     leaves, structure = jax.tree.flatten(state)
-    places, given = fleet.param_places or [], jax.tree.leaves(params)
+    places, given = group.param_places or [], jax.tree.leaves(params)
     fresh = [leaves[place][:, 0] for place in places]
     layout: Any = jax.tree.structure(params)
     is_random = any(x.size and np.ptp(x[0].astype(float)) > 0 for x in fresh)
@@ -143,7 +143,7 @@ def initial_state(fleet: Fleet, params: Params) -> State:
     leaves = jax.tree.leaves(jax.tree.map(replaced, state, is_leaf=is_copy))
     for place, value in zip(places, given, strict=True):
         leaves[place] = _spread(value, leaves[place])
-    return fleet.restore(jax.tree.unflatten(structure, leaves))
+    return group.restore(jax.tree.unflatten(structure, leaves))
 
 
 def _spread(value: np.ndarray, like: np.ndarray) -> np.ndarray:

@@ -11,7 +11,7 @@ import pandas as pd
 
 from metaopt.bayes.expected import choice_chances
 from metaopt.bayes.optimum import optimum_of, regrets
-from metaopt.bayes.solving import TooLargeError, precisely
+from metaopt.bayes.solving import TooLargeError, in_float64
 from metaopt.bayes.stationary.bandit_players import Player
 from metaopt.bayes.stationary.gaussian_arms import GaussianArms
 from metaopt.bayes.stationary.optima import gittins_player
@@ -97,7 +97,7 @@ def _beliefs(player: Player, counts: np.ndarray, sums: np.ndarray) -> np.ndarray
 def _in_batches(function: Callable[[Array], Array], inputs: np.ndarray) -> np.ndarray:
     """In float64, and in batches of one shape, so that memory and compilation stay small."""
     batches = (inputs[start : start + _BATCH] for start in range(0, len(inputs), _BATCH))
-    apply = functools.partial(precisely, _mapped, function)
+    apply = functools.partial(in_float64, _mapped, function)
     outputs = [apply(np.resize(batch, (_BATCH, *batch.shape[1:]))) for batch in batches]
     return np.concatenate(outputs)[: len(inputs)]
 

@@ -40,7 +40,7 @@ def test_with_64_bits_on_and_another_optimiser_the_parameters_stay_float32(exper
 )
 def test_any_optax_transformation_follows_the_clipping(method, step):
     optimiser, params = Optimiser({"all": ("w",)}, 0.5, method=method), {"w": jnp.ones(1)}
-    after, _ = optimiser.descend(
+    after, _ = optimiser.apply_gradients(
         params, {"w": jnp.full(1, 7.0)}, optimiser.init(params), {"all": 0.1}
     )
     assert after["w"] == pytest.approx(1 - step)

@@ -28,7 +28,7 @@ def test_a_weight_matrix_steps_along_its_orthogonalised_nesterov_momentum():
     state = optimiser.init(params)
     for step, gradient in enumerate(random.normal(size=(3, 3, 12)), 1):
         given = {"kernel": jnp.asarray(gradient, jnp.float32)}
-        params, state = optimiser.descend(params, given, state, {"all": rate})
+        params, state = optimiser.apply_gradients(params, given, state, {"all": rate})
         momentum = decay * momentum + (1 - decay) * gradient
         ahead = decay * momentum / (1 - decay ** (step + 1))
         ahead += (1 - decay) * gradient / (1 - decay**step)
@@ -53,7 +53,9 @@ def test_a_recurrent_kernels_step_is_scaled_by_its_true_axes(name, changes, scal
     shapes = jax.eval_shape(learner.agent.init, jax.random.key(0))
     params = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes)
     gradients = jax.tree.map(lambda x: random.normal(size=x.shape).astype(x.dtype), shapes)
-    step = jax.jit(lambda: optimiser.descend(params, gradients, optimiser.init(params), {"all": 1}))
+    step = jax.jit(
+        lambda: optimiser.apply_gradients(params, gradients, optimiser.init(params), {"all": 1})
+    )
 
     def hidden(tree):
         return tree["trunk"]["params"]["memory"]["kernels"]["hidden"]

@@ -127,11 +127,11 @@ def test_snapshots_start_at_zero_and_show_early_learning():
     assert sum(0 < update < 391 for update in snapshots) >= 5
 
 
-def test_a_loaded_policy_acts_as_the_trained_one_on_raw_observations(unbroken, tiny_fleet):
+def test_a_loaded_policy_acts_as_the_trained_one_on_raw_observations(unbroken, tiny_group):
     arrays = checkpoints.restore(unbroken.path / "checkpoints").state
-    state = named_arrays.from_named(arrays, tiny_fleet.state_shapes)
+    state = named_arrays.from_named(arrays, tiny_group.state_shapes)
     trained = metaopt.Policy(
-        tiny_fleet.learner.agent, jax.tree.map(lambda x: x[2, 0], state.params)
+        tiny_group.learner.agent, jax.tree.map(lambda x: x[2, 0], state.params)
     )
     loaded = metaopt.load(unbroken.path, 2.0)
     assert loaded.params["normaliser"].count == 1280

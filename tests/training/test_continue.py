@@ -14,7 +14,7 @@ from metaopt.config.catalogue import load_experiment
 from metaopt.runs import checkpoints, named_arrays
 from metaopt.runs.run import Run
 from metaopt.training import more_steps, runner, warm_start
-from metaopt.training.seeds import Fleet
+from metaopt.training.seeds import SeedGroup
 
 pytestmark = pytest.mark.cpu
 
@@ -24,10 +24,10 @@ def shared_programs(monkeypatch):
     """Equal experiments share their compiled program, which holds no state."""
     fleets = {}
 
-    def fleet(config, env):
-        return fleets.setdefault(repr(config), Fleet(config, env))
+    def group(config, env):
+        return fleets.setdefault(repr(config), SeedGroup(config, env))
 
-    monkeypatch.setattr(runner, "Fleet", fleet)
+    monkeypatch.setattr(runner, "SeedGroup", group)
 
 
 def stop_at(step):
@@ -165,9 +165,9 @@ def test_a_replay_buffer_that_dropped_records_is_not_grown(tmp_path):
 def test_init_reaches_every_copy_of_the_parameters_but_not_the_optimiser():
     settings = {"seeds": 2, "network.width": 2, "learner.actor_lag": 2, "learner.batch_size": 2}
     config = load_experiment("bandit_bernoulli_uniform/paper", settings)
-    fleet = Fleet(config, config.make_env())
-    params = jax.tree.map(lambda x: np.full(x.shape, 7, x.dtype), fleet.param_shapes)
-    state = fleet.fetch(warm_start.initial_state(fleet, params))
+    group = SeedGroup(config, config.make_env())
+    params = jax.tree.map(lambda x: np.full(x.shape, 7, x.dtype), group.param_shapes)
+    state = group.fetch(warm_start.initial_state(group, params))
     assert all((x == 7).all() for x in jax.tree.leaves((state.params, state.past_params)))
     assert not any(x.any() for x in jax.tree.leaves(state.optimiser))
 

@@ -8,7 +8,7 @@ import pytest
 from metaopt._utils import hardware
 from metaopt.config.catalogue import load_experiment
 from metaopt.config.methods import LEARNERS
-from metaopt.training.seeds import Fleet
+from metaopt.training.seeds import SeedGroup
 
 EXPERIMENTS = [
     *("mess3/fast", "bandit_gaussian_wide/fast", "toy/ais", "tiger/fast", "pendulum/varibad"),
@@ -19,8 +19,8 @@ HOST_CALLS = re.compile("callback|infeed|outfeed|stablehlo.send|stablehlo.recv")
 
 
 def lowered(config, platforms):
-    fleet = Fleet(config, config.make_env(), jax.devices()[:1], batch_seeds=True)
-    return fleet.traced_chunk().lower(lowering_platforms=platforms).as_text()
+    group = SeedGroup(config, config.make_env(), jax.devices()[:1], batch_seeds=True)
+    return group.traced_chunk().lower(lowering_platforms=platforms).as_text()
 
 
 @pytest.fixture

@@ -9,22 +9,22 @@ import pytest
 from metaopt.config.catalogue import load_experiment
 from metaopt.learners.supervised import Supervised
 from metaopt.runs.run import Run
-from metaopt.training.seeds import Fleet
+from metaopt.training.seeds import SeedGroup
 
 PREDICTOR = {"steps": 4000, "network.width": 4, "learner.batch_size": 8, "log.monitor_episodes": 0}
 
 
 def fleet_of(experiment, settings, **layout):
     config = load_experiment(experiment, settings)
-    return Fleet(config, config.make_env(), **layout)
+    return SeedGroup(config, config.make_env(), **layout)
 
 
-def advanced(fleet, seeds, chunks=(3,)):
-    state, start = fleet.init(), 0
+def advanced(group, seeds, chunks=(3,)):
+    state, start = group.init(), 0
     for count in chunks:
-        state, _ = fleet.advance(state, start, count, np.ones(seeds, bool))
+        state, _ = group.advance(state, start, count, np.ones(seeds, bool))
         start += count
-    return fleet.fetch(state)
+    return group.fetch(state)
 
 
 def assert_close(found, wanted, tolerance=1e-5):
@@ -34,15 +34,15 @@ def assert_close(found, wanted, tolerance=1e-5):
 def test_three_chunks_trace_once_and_equal_one_long_chunk(monkeypatch):
     traces, step = [], Supervised.step
     monkeypatch.setattr(Supervised, "step", lambda *args: traces.append(1) or step(*args))
-    fleet = fleet_of("bernoulli_uniform/fast", PREDICTOR | {"seeds": 3})
-    np.testing.assert_equal(advanced(fleet, 3, (1, 4, 2)), advanced(fleet, 3, (7,)))
+    group = fleet_of("bernoulli_uniform/fast", PREDICTOR | {"seeds": 3})
+    np.testing.assert_equal(advanced(group, 3, (1, 4, 2)), advanced(group, 3, (7,)))
     assert len(traces) == 1
 
 
 def test_a_seed_is_the_same_alone_among_others_batched_or_swept():
     def params(settings, index, **layout):
-        fleet = fleet_of("bernoulli_uniform/fast", PREDICTOR | settings, **layout)
-        state = advanced(fleet, settings.get("seeds", 1))
+        group = fleet_of("bernoulli_uniform/fast", PREDICTOR | settings, **layout)
+        state = advanced(group, settings.get("seeds", 1))
         return [jax.tree.map(lambda x, i=i: x[i], state.params) for i in index]
 
     (alone,) = params({"seed": 2}, [0])

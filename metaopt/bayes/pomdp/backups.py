@@ -6,7 +6,7 @@ import numpy as np
 
 from metaopt.bayes.pomdp.blocks import blocks, padded, rounded_up
 from metaopt.bayes.pomdp.dynamics import Beliefs, Dynamics, Tables
-from metaopt.bayes.solving import precisely
+from metaopt.bayes.solving import in_float64
 from metaopt.types import Array
 
 _BLOCK_HEIGHT = 256
@@ -53,7 +53,7 @@ def best_vectors(
         if not np.array_equal(block.states, states):
             states, table = block.states, padded(vectors[:, block.states], _room_for(count), width)
             dynamics.budget.spend(3 * table.size)
-        choice, value = precisely(_best, block.beliefs, table, np.int32(count))
+        choice, value = in_float64(_best, block.beliefs, table, np.int32(count))
         choices[block.rows], values[block.rows] = choice[:filled], value[:filled]
         dynamics.budget.spend(4e5 + _BLOCK_HEIGHT * _TILE * _tiles(count) * (1.5 + 0.08 * width))
     return choices, values
@@ -112,7 +112,7 @@ def backed_up(
     """
     model, count = dynamics.model, len(actions)
     size = _room_for(max(count, len(vectors)))
-    after, before = precisely(
+    after, before = in_float64(
         _sweeps,
         dynamics.tables,
         padded(vectors, size, model.states),

@@ -12,7 +12,7 @@ from scipy import sparse
 from metaopt.bayes.pomdp.backups import argmax
 from metaopt.bayes.pomdp.blocks import blocks, padded, rounded_up
 from metaopt.bayes.pomdp.dynamics import Beliefs, Dynamics
-from metaopt.bayes.solving import precisely
+from metaopt.bayes.solving import in_float64
 from metaopt.types import Array
 
 # Beyond this many states, the linear program costs more than it gains over the sawtooth.
@@ -105,7 +105,7 @@ def mixture_weights(
             dynamics.budget.spend(3e5 + points.nnz + 4 * table.size)
         if not usable.size:
             continue
-        chosen, weights, pivots = precisely(
+        chosen, weights, pivots = in_float64(
             _simplex if exact else _sawtooth, block.beliefs, table, padded(gains[usable], size)
         )
         each = size * (1 + 0.06 * width) + 4 * width**2 if exact else 0.3 * size * width

@@ -60,7 +60,7 @@ class PomdpOptimum(optimum.Optimum):
         worst = worst_values(Dynamics(model, Budget()))
         return agents.lookahead_policy(model, solver.Solution(**arrays), worst)
 
-    def believing_on(self, test_env: object) -> Policy | None:
+    def policy_for_horizon_of(self, test_env: object) -> Policy | None:
         return self.policy
 
     @property

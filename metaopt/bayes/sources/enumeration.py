@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
 
-from metaopt.bayes.solving import precisely
+from metaopt.bayes.solving import in_float64
 from metaopt.bayes.sources.predictor import Predictor
 from metaopt.types import Array, Params
 
@@ -43,7 +43,7 @@ def expected_log_loss(truth: Predictor, predictor: Predictor, horizon: int) -> f
             pending += [(memories[i : i + batch], masses[i : i + batch], left) for i in starts]
             continue
         padded = np.resize(memories, (batch, first.size))  # One shape compiles once.
-        found = precisely(functools.partial(_expand, pair), tables, padded)
+        found = in_float64(functools.partial(_expand, pair), tables, padded)
         chances, losses, following = (part[: len(masses)] for part in found)
         total += masses @ losses
         if left > 1:

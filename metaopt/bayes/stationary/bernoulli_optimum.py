@@ -16,7 +16,7 @@ import numpy as np
 from flax import struct
 
 from metaopt._utils import checks
-from metaopt.bayes.solving import as_floats, as_table, check_table_size, precisely
+from metaopt.bayes.solving import as_floats, as_table, check_table_size, in_float64
 from metaopt.bayes.stationary.conjugate import BetaBernoulli
 from metaopt.types import Array
 
@@ -88,7 +88,7 @@ def _run(prior: Any, horizon: int, discount: Any, choose: Any) -> tuple:
     prior, discount = as_floats(prior, discount)
     check_size(len(prior), horizon)
     induce = functools.partial(_induce, horizon)
-    return precisely(induce, prior, discount, choose, *_last_layer(prior.size, horizon))
+    return in_float64(induce, prior, discount, choose, *_last_layer(prior.size, horizon))
 
 
 @functools.lru_cache(maxsize=8)

@@ -16,7 +16,7 @@ from flax import struct
 from jax.scipy.stats import norm
 
 from metaopt._utils import checks
-from metaopt.bayes.solving import as_floats, as_table, check_table_size, precisely
+from metaopt.bayes.solving import as_floats, as_table, check_table_size, in_float64
 from metaopt.bayes.stationary.gaussian_arms import GaussianArms
 from metaopt.types import Array
 
@@ -104,7 +104,7 @@ def _run(prior: Any, noise_variance: Any, horizon: int, discount: Any, choose: A
     checks.count(2, 2, arms=len(prior))
     check_size(horizon)
     induce = functools.partial(_induce, horizon)
-    return precisely(induce, prior, noise_variance, discount, choose)
+    return in_float64(induce, prior, noise_variance, discount, choose)
 
 
 def _half_distance(d: Array, deviation: Array) -> Array:

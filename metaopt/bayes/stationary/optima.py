@@ -124,7 +124,7 @@ class BanditOptimum(Optimum):
         """The Gittins player, as in the paper, or the optimum where there is no index."""
         return super().compared() if self._gittins is None else Reference("gittins", self._gittins)
 
-    def believing_on(self, test_env: Environment) -> Policy | None:
+    def policy_for_horizon_of(self, test_env: Environment) -> Policy | None:
         if not isinstance(test_env, BanditTask):
             return None
         if self.env.arms[0].likelihood.forecast != test_env.arms[0].likelihood.forecast:
