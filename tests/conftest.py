@@ -9,6 +9,8 @@ from pathlib import Path
 import jax
 import pytest
 
+from metaopt._utils.promotion import lenient_promotion
+
 pytest_plugins = ["tests.run_fixtures"]
 
 # Two devices, as the command line sets up on two cores, so that sharding is always exercised.
@@ -40,6 +42,13 @@ def pytest_configure(config):
         os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.1"
         jax.config.update("jax_compilation_cache_dir", os.environ["JAX_COMPILATION_CACHE_DIR"])
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+
+
+@pytest.fixture
+def lenient():
+    """For tests that call a library which broadcasts or casts implicitly."""
+    with lenient_promotion():
+        yield
 
 
 @pytest.fixture
