@@ -1,10 +1,11 @@
 """The one place where agents meet environments, and where episodes are reset."""
 
-from typing import NamedTuple, Protocol, TypeGuard
+from typing import NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
 
+from metaopt.capabilities import Capabilities, HostEnvironment
 from metaopt.spaces import HUGE
 from metaopt.types import (
     Agent,
@@ -20,30 +21,6 @@ from metaopt.types import (
 )
 
 _BROKEN = 2**31 - 1  # The step count of an episode whose first observation was unreadable.
-
-
-class HostEnvironment(Environment, Protocol):
-    """An environment whose state is a handle to a Python object, such as one of Gymnasium's.
-
-    Such a state cannot be saved, or stepped twice, or swapped for another within a batch. So the
-    host resets an episode as it ends, and a rollout then only asks for the new one's start.
-    """
-
-    on_host: bool
-
-    def next_episode(self, state: State) -> tuple[State, TimeStep]:
-        """The start of the episode that follows one that has ended, or been lost."""
-
-    def reconnect(self, state: State) -> tuple[State, Array]:
-        """A state that the host knows, and whether the episode was lost, as after a resume."""
-
-
-def lives_on_host(env: Environment) -> TypeGuard[HostEnvironment]:
-    return getattr(env, "on_host", False)
-
-
-def resets_slowly(env: Environment) -> bool:
-    return getattr(env, "slow_reset", False)
 
 
 class Actor(NamedTuple):
@@ -147,7 +124,7 @@ def _advance(
     env_state, timestep = env.step(env_key, actor.env_state, applied)
 
     steps = actor.steps + 1
-    if not lives_on_host(env):  # The host keeps its own count.
+    if not Capabilities(env).on_host:  # The host keeps its own count.
         overdue = (steps >= env.spec.horizon) & ~jnp.asarray(timestep.terminated, bool)
         timestep = timestep._replace(truncated=timestep.truncated | overdue)
     judged = jnp.where(actor.steps == _BROKEN, jnp.nan, timestep.observation)
@@ -187,26 +164,27 @@ def collect(
     Returns:
         The actors to carry on with, and transitions of shape [length, batch].
     """
-    size = actors.episode_return.shape[0]
+    size, capabilities = actors.episode_return.shape[0], Capabilities(env)
+    host = cast(HostEnvironment, env) if capabilities.on_host else None
     advance = jax.vmap(lambda keys, actor: _advance(env, policy, keys, actor, greedy=False))
 
     def step(actors: Actor, keys: tuple[Key, Key]) -> tuple[Actor, Transition]:
         step_keys, reset_key = keys
         actors, transition = advance(step_keys, actors)
         ended = transition.timestep.last
-        if lives_on_host(env):
-            return _next_episodes(env, policy.agent, actors, ended), transition
+        if host is not None:
+            return _next_episodes(host, policy.agent, actors, ended), transition
 
         def restarted() -> Actor:
             return select(ended, start_batch(env, policy.agent, reset_key, size), actors)
 
         # Most steps end no episode, and a reset can cost more than a step.
-        needed = _any_in_any_batch(ended) if resets_slowly(env) else ended.any()
+        needed = _any_in_any_batch(ended) if capabilities.slow_reset else ended.any()
         return jax.lax.cond(needed, restarted, lambda: actors), transition
 
-    if lives_on_host(env):
-        env_states, lost = jax.vmap(env.reconnect)(actors.env_state)
-        actors = _next_episodes(env, policy.agent, actors._replace(env_state=env_states), lost)
+    if host is not None:
+        env_states, lost = jax.vmap(host.reconnect)(actors.env_state)
+        actors = _next_episodes(host, policy.agent, actors._replace(env_state=env_states), lost)
     step_key, reset_key = jax.random.split(key)
     keys = _step_keys(step_key, length, size), jax.random.split(reset_key, length)
     actors, transitions = jax.lax.scan(step, actors, keys)
@@ -229,7 +207,7 @@ def run_episode(
         actor, running = carry
         advanced, transition = _advance(env, policy, keys, actor, greedy)
         still_running = running & ~transition.timestep.last
-        if lives_on_host(env):  # Its state cannot be stepped twice, and knows that it has ended.
+        if Capabilities(env).on_host:  # Its state cannot be stepped twice, and knows its end.
             actor = actor._replace(env_state=advanced.env_state)
         return (select(still_running, advanced, actor), still_running), (transition, running)
 
@@ -252,3 +230,23 @@ def replay(policy: Policy, key: Key, percepts: Percept) -> tuple[Memory, Distrib
 
     keys = jax.random.split(key, (percepts.first.shape[0], 2))
     return jax.lax.scan(step, policy.initial_memory(), (keys, percepts))[1]
+
+
+def sample_observations(env: Environment, key: Key) -> Array:
+    """One episode [horizon] of a prediction task, whose observations depend on no agent."""
+    if at_once := Capabilities(env).sample_observations:
+        return at_once(key)
+
+    def step(state: State, key: Key) -> tuple[State, Array]:
+        state, timestep = env.step(key, state, env.spec.action.zeros())
+        return state, timestep.observation
+
+    keys = jax.random.split(key, env.spec.horizon + 1)
+    return jax.lax.scan(step, env.reset(keys[0])[0], keys[1:])[1]
+
+
+def prediction_percepts(observations: Array) -> Percept:
+    """What a predictor perceives [time] before each of the observations [time]."""
+    null, length = jnp.zeros_like(observations), len(observations)
+    previous = jnp.concatenate([null[:1], observations[:-1]])
+    return Percept(previous, null, jnp.zeros(length, jnp.float32), jnp.arange(length) == 0)

@@ -2,7 +2,6 @@
 
 import functools
 import inspect
-from collections.abc import Callable
 from typing import Any
 
 
@@ -21,16 +20,3 @@ def overridden(instance: Any, base: type) -> list[str]:
         and (inspect.isfunction(member) or isinstance(member, kinds))
         and inspect.getattr_static(type(instance), name) is not member
     ]
-
-
-def shortcut(env: Any, name: str) -> Callable[..., Any] | None:
-    """An optional method that stands in for `reset` and `step`, if it still describes them.
-
-    It does not if a subclass has since replaced either, or if a wrapper merely forwards it.
-    """
-    for cls in type(env).__mro__:
-        if name in vars(cls):
-            return getattr(env, name)
-        if "reset" in vars(cls) or "step" in vars(cls):
-            break
-    return None

@@ -10,13 +10,14 @@ import numpy as np
 
 from metaopt._utils.checks import UsageError
 from metaopt._utils.fingerprints import notice_changes
-from metaopt._utils.subclasses import follows, shortcut
+from metaopt._utils.subclasses import follows
 from metaopt.analysis import episodes as shared
 from metaopt.analysis.agent_checks import check_fit
 from metaopt.analysis.episodes import EPISODES, Episode, discounted_mean, play
 from metaopt.analysis.gap import gaps_of
 from metaopt.analysis.outputs import read_out
 from metaopt.bayes.optimum import Reference, optimum_of, regrets_along
+from metaopt.capabilities import Capabilities
 from metaopt.distributions import kl
 from metaopt.types import Agent, Array, Discrete, Distribution, Environment, Key, Policy
 
@@ -62,7 +63,7 @@ def comparable(env: Environment, *agents: Policy | Agent) -> list[Policy]:
 
 def judge_for(env: Environment, reference: Policy) -> Policy | None:
     """The agent whose Q-values weigh decisions, where no arm's true mean does."""
-    if env.spec.forecast or shortcut(env, "arm_means"):
+    if env.spec.forecast or Capabilities(env).arm_means:
         return None
     return reference if hasattr(reference.agent, "q_values") else optimum_of(env).policy
 

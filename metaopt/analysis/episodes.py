@@ -12,8 +12,8 @@ import numpy as np
 
 from metaopt import rollout
 from metaopt._utils import checks, families
-from metaopt._utils.subclasses import shortcut
-from metaopt.episodes import prediction_percepts
+from metaopt.capabilities import Capabilities
+from metaopt.rollout import prediction_percepts
 from metaopt.types import Array, Distribution, Environment, Key, Params, Percept, Policy
 
 EPISODES = 500
@@ -80,7 +80,7 @@ def play(env: Environment, policy: Policy, key: Key) -> Episode:
         percepts = prediction_percepts(observations)
         return predicted(observations, mask, lost, replay(policy, key, percepts)[1])
     steps, mask = rollout.run_episode(env, policy, key)
-    if shortcut(env, "arm_means"):
+    if Capabilities(env).arm_means:
         return pulled(env, steps, mask)
     rewards = steps.timestep.reward
     invalid = jnp.isnan(steps.log_prob).reshape(len(mask), -1).any(-1)
@@ -96,7 +96,7 @@ def replay(policy: Policy, key: Key, percepts: Percept) -> tuple[Any, Distributi
 
 def observations_of(env: Environment, key: Key) -> tuple[Array, Array, Array | None]:
     """A prediction task's observations [time], and the episode's `mask` and `lost`."""
-    if at_once := shortcut(env, "sample_observations"):
+    if at_once := Capabilities(env).sample_observations:
         return at_once(key), jnp.ones(env.spec.horizon, bool), None
     steps, mask = rollout.run_episode(env, indifferent(env), key)
     lost = lost_steps(steps.diverged, mask)

@@ -15,7 +15,7 @@ from metaopt.analysis.episodes import Episode, discounted_mean, discounts, play
 from metaopt.bayes.optimum import Optimum, optimum_of, regrets_along
 from metaopt.bayes.policies import reference_players
 from metaopt.distributions import kl
-from metaopt.episodes import prediction_percepts
+from metaopt.rollout import prediction_percepts
 from metaopt.types import Array, Distribution, Environment, Key, Memory, Percept, Policy
 
 __all__ = ["gap_function", "gaps_along", "play", "prediction_percepts", "reference_players"]

@@ -11,10 +11,10 @@ import numpy as np
 
 from metaopt import rollout
 from metaopt._utils.checks import UsageError
-from metaopt._utils.subclasses import shortcut
 from metaopt.analysis import episodes
 from metaopt.analysis.episodes import Episode, Scripted
 from metaopt.analysis.python_outputs import as_decisions, one_for_each, read, shows_observations
+from metaopt.capabilities import Capabilities
 from metaopt.types import Array, Discrete, Environment, Key, Percept, Policy, Spec, TimeStep
 
 
@@ -58,7 +58,7 @@ def history_of(spec: Spec, percepts: Percept) -> list:
 def ask(function: Callable, env: Environment, keys: Key, first: int, *, batched: bool) -> Record:
     """Play the episodes from number `first` on: side by side if `batched`, or else in turn."""
     spec, count = env.spec, len(keys)
-    world = (_Recorded if spec.forecast or shortcut(env, "arm_means") else _Live)(env, keys)
+    world = (_Recorded if spec.forecast or Capabilities(env).arm_means else _Live)(env, keys)
     draws, null = np.asarray(_draws(keys, spec.horizon)), np.asarray(spec.action.zeros())
     actions = np.zeros((count, spec.horizon, *null.shape), null.dtype)
     decided: dict[tuple[int, int], np.ndarray] = {}

@@ -43,7 +43,7 @@ from metaopt._utils.fingerprints import notice_changes
 from metaopt._utils.subclasses import follows, overridden
 from metaopt.bayes.simple_agents import Unchanging, Uniform
 from metaopt.bayes.solving import TooLargeError
-from metaopt.rollout import lives_on_host
+from metaopt.capabilities import Capabilities
 from metaopt.types import Agent, Array, Discrete, Environment, Memory, Percept, Policy
 
 Trust = Literal["exact", "numerical", "bounded", "supplied"]
@@ -128,7 +128,7 @@ class Optimum:
         if spec.forecast or self.policy is not None:
             return int(np.clip(2_000_000 // spec.horizon, 500, 20_000))
         # A step costs far more in physics, which continuous actions suggest, and on the host.
-        cheap = isinstance(spec.action, Discrete) and not lives_on_host(self.env)
+        cheap = isinstance(spec.action, Discrete) and not Capabilities(self.env).on_host
         steps = 400_000 if cheap else 4000
         return int(np.clip(steps // spec.horizon, 20, 20_000))
 
@@ -223,11 +223,6 @@ def _check_q_values(policy: Policy, env: Environment) -> None:
         )
 
 
-def _declaring_class(env: Any) -> type | None:
-    """The class that names this task's `optimum_class`."""
-    return next((cls for cls in type(env).__mro__ if "optimum_class" in vars(cls)), None)
-
-
 def _built_in(env: Any, task: type) -> Optimum:
     if changed := overridden(env, task):
         warn_of_subclass(env, task, changed)
@@ -252,7 +247,8 @@ def optimum_of(env: Any) -> Optimum:
         ('exact', ['optimal', 'prior'])
     """
     content = notice_changes(env)
-    if _supplies_one(env) or _declaring_class(env):
+    capabilities = Capabilities(env)
+    if capabilities.optimal or capabilities.optimum_class:
         try:
             hash(env)
         except TypeError as error:
@@ -264,14 +260,10 @@ def optimum_of(env: Any) -> Optimum:
     return Optimum(env)
 
 
-def _supplies_one(env: Environment) -> bool:
-    # Looked up statically, as a wrapper that forwards attributes is another task.
-    return inspect.getattr_static(env, "optimal", None) is not None and callable(env.optimal)  # type: ignore[attr-defined]
-
-
 @functools.lru_cache(maxsize=8, typed=True)
 def _remembered(env: Any, content: str) -> Optimum:
-    if not _supplies_one(env) and (task := _declaring_class(env)):
+    capabilities = Capabilities(env)
+    if not capabilities.optimal and (task := capabilities.declaring_class("optimum_class")):
         return _built_in(env, task)
     parameters = inspect.signature(env.optimal).parameters.values()
     with jax.core.eval_context():

@@ -5,7 +5,7 @@ Where the program cannot tell, as with a Python simulator, the answer is that it
 
 import jax
 
-from metaopt import rollout
+from metaopt.capabilities import Capabilities
 from metaopt.types import Array, Environment, Key, State
 
 
@@ -20,7 +20,7 @@ def by_choice_or_chance(env: Environment) -> bool:
 
 
 def _varies(env: Environment, with_key: bool) -> bool:
-    if rollout.lives_on_host(env):
+    if Capabilities(env).on_host:
         return True
 
     def terminations(key: Key, action: Array) -> Array:

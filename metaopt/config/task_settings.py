@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from metaopt._utils.checks import UsageError
+from metaopt.capabilities import Capabilities
 from metaopt.config import endings, idle_settings, settings
 from metaopt.config.experiment import Experiment
 from metaopt.config.settings import Settings
@@ -95,7 +96,7 @@ def _wanted(experiment: Experiment, env: Environment) -> Iterator[tuple[str, Any
         yield "learner.unroll_length", max(now["learner.unroll_length"], env.spec.horizon)
     # A memory that only an auxiliary loss trains is slow to learn small differences of positions.
     beside_memory = now.get("network.heads_see_input") and now.get("auxiliary.joint") is False
-    if beside_memory and getattr(env, "hide_velocities", False):
+    if beside_memory and Capabilities(env).hide_velocities:
         yield "network.sees_change", True
 
 

@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from metaopt import rollout
 from metaopt._utils.checks import UsageError
+from metaopt.capabilities import Capabilities
 from metaopt.envs.outputs import described, require_same_shapes, unpacked
 from metaopt.types import Array, Box, Discrete, Environment, Key, State, TimeStep
 
@@ -18,7 +18,8 @@ _STEPS = 100
 def validate(env: Environment) -> None:
     """Trace `reset` and `step` for their shapes, and run them briefly if that is cheap."""
     _check_shapes(env)
-    if not (rollout.lives_on_host(env) or rollout.resets_slowly(env) or env.spec.forecast):
+    capabilities = Capabilities(env)
+    if not (capabilities.on_host or capabilities.slow_reset or env.spec.forecast):
         _check_values(env)
 
 

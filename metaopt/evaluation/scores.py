@@ -17,7 +17,6 @@ from metaopt import rollout
 from metaopt._utils import checks
 from metaopt._utils.checks import UsageError
 from metaopt._utils.keys import Purpose, key_for
-from metaopt._utils.subclasses import shortcut
 from metaopt.analysis import divergence
 from metaopt.analysis.contradictions import ContradictionError
 from metaopt.analysis.episodes import MAX_EPISODES, each_episode, lost_steps
@@ -28,6 +27,7 @@ from metaopt.analysis.statistics import mean_of
 from metaopt.bayes.optimum import Optimum, optimum_of
 from metaopt.bayes.simple_agents import RandomActions
 from metaopt.bayes.solutions import stored_optimum
+from metaopt.capabilities import Capabilities
 from metaopt.envs.host_calls import original_errors
 from metaopt.envs.registry import make_env
 from metaopt.envs.tasks import task_names
@@ -103,9 +103,9 @@ def evaluate(
         total_steps=run.total_steps,
     )
     trained_on = None if env is run.env else run.env
-    if gymnasium and not rollout.lives_on_host(env):
+    if gymnasium and not Capabilities(env).on_host:
         method: _Method = _InGymnasium(run, optimum, episodes)
-    elif env.spec.forecast or optimum.policy or shortcut(env, "arm_means"):
+    elif env.spec.forecast or optimum.policy or Capabilities(env).arm_means:
         method = _Sampled(run, optimum, episodes, trained_on)
     else:
         method = _Method(run, optimum, episodes)
@@ -263,7 +263,7 @@ class _Sampled(_Method):
     def _accompanied(self, numbers: Numbers, policy: Policy) -> Numbers:
         if self._optimum.reports_greedy_return:
             return numbers | self._greedy(policy, self._asked or _GREEDY_EPISODES)
-        if self._env.spec.forecast and not shortcut(self._env, "sample_observations"):
+        if self._env.spec.forecast and not Capabilities(self._env).sample_observations:
             return numbers | {"diverged": numbers.get("diverged", 0)}
         return numbers
 

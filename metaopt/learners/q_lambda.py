@@ -18,6 +18,7 @@ from metaopt import rollout
 from metaopt._utils import checks
 from metaopt.agents.inputs import Moments
 from metaopt.agents.network import NetworkAgent
+from metaopt.capabilities import Capabilities
 from metaopt.learners.base import (
     BaseLearner,
     Discount,
@@ -187,7 +188,7 @@ class QLambda(BaseLearner[NetworkConfig, QLambdaConfig]):
 
     @property
     def _training_env(self) -> Environment:
-        if rollout.lives_on_host(self.env):  # It ends and resets its own episodes.
+        if Capabilities(self.env).on_host:  # It ends and resets its own episodes.
             return self.env
         config = self.config
         return Shortened(self.env, config.short_episodes, self.discount_of(config.discount))

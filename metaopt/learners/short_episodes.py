@@ -10,7 +10,8 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from metaopt.rollout import Transition, resets_slowly
+from metaopt.capabilities import Capabilities
+from metaopt.rollout import Transition
 from metaopt.types import Array, Environment, Key, Spec, State, TimeStep
 
 
@@ -29,7 +30,7 @@ class Shortened:
 
     @property
     def slow_reset(self) -> bool:
-        return resets_slowly(self.env)
+        return Capabilities(self.env).slow_reset
 
     @property
     def spec(self) -> Spec:

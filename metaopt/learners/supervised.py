@@ -7,7 +7,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from metaopt import episodes
+from metaopt import rollout
 from metaopt._utils import checks, hardware
 from metaopt.agents.network import NetworkAgent
 from metaopt.learners.base import BaseLearner
@@ -70,7 +70,7 @@ class Supervised(BaseLearner[NetworkConfig, SupervisedConfig]):
     def step(self, key: Key, state: SupervisedState) -> tuple[SupervisedState, Metrics]:
         size = self.shards.share("batch_size", self.config.batch_size)
         keys = jax.random.split(self.shards.own(key), size)
-        observations = jax.vmap(lambda key: episodes.sample_observations(self.env, key), 0, 1)(keys)
+        observations = jax.vmap(lambda key: rollout.sample_observations(self.env, key), 0, 1)(keys)
         loss, gradients = jax.value_and_grad(self.loss)(state.params, observations)
         rate = self.config.learning_rate * annealed(self.config.schedule, self.progress(state))
         params, optimiser = self._optimiser.apply_gradients(

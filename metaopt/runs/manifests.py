@@ -13,6 +13,7 @@ import jax
 
 from metaopt._utils.checks import UsageError
 from metaopt._utils.files import write_atomically
+from metaopt.capabilities import Capabilities
 from metaopt.config import env_objects, settings
 from metaopt.config.experiment import OBJECT_TASK, Experiment
 from metaopt.envs import rules
@@ -63,9 +64,8 @@ def require_storable(experiment: Experiment) -> None:
 def new(experiment: Experiment, env: Environment, init: dict[str, Any] | None = None) -> Manifest:
     """The part of a manifest that stays as it is for the run's whole life."""
     is_object = experiment.task.startswith(OBJECT_TASK)
-    backend = getattr(env, "backend", None)
     return {
-        "backend": backend if isinstance(backend, str) else None,
+        "backend": Capabilities(env).backend,
         "spec": env_objects.spec_as_json(env.spec) if is_object else None,
         "init": init,
         "files": {},

@@ -7,12 +7,12 @@ import jax
 import jax.numpy as jnp
 from flax import struct
 
-from metaopt._utils.subclasses import shortcut
 from metaopt.analysis.divergence import Charge
 from metaopt.analysis.episodes import play
 from metaopt.analysis.gap import charge_ahead, gaps_of
 from metaopt.analysis.measures import Measure
 from metaopt.bayes.optimum import optimum_of
+from metaopt.capabilities import Capabilities
 from metaopt.types import Array, Environment, Key, Policy
 
 
@@ -38,7 +38,7 @@ class GapMeter(struct.PyTreeNode):
             return None
         if (optimum := optimum_of(env)).policy is not None:
             return cls(optimum.policy, charge_ahead(optimum), key, env, episodes)
-        if shortcut(env, "arm_means") and (total := Measure.total(env.spec)).discounted:
+        if Capabilities(env).arm_means and (total := Measure.total(env.spec)).discounted:
             return cls(None, Charge(), key, env, episodes, total.metric)
         return None
 

@@ -17,7 +17,7 @@ from metaopt.bayes.optimum import Bounds, Optimum, optimum_of
 from metaopt.bayes.simple_agents import Uniform
 from metaopt.envs.prediction import PredictionTask
 from metaopt.envs.priors import Beta
-from metaopt.episodes import sample_observations
+from metaopt.rollout import sample_observations
 from tests.own_tasks import BareCoin, Coin, Doors, Filter, Peeker
 
 RANDOM = Policy(Uniform(3))

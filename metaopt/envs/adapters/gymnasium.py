@@ -50,7 +50,7 @@ class GymnasiumEnv:
         (2,)
     """
 
-    on_host = True  # See `rollout.HostEnvironment`.
+    on_host = True  # See `capabilities.HostEnvironment`.
 
     def __init__(
         self,
