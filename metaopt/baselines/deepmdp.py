@@ -1,20 +1,63 @@
-"""DeepMDP (Gelada et al. 2019), as an auxiliary loss of the on-policy learners."""
+"""DeepMDP (Gelada et al. 2019), as an auxiliary loss of the on-policy learners.
+
+A gradient penalty keeps its latent model near 1-Lipschitz on the data.
+"""
 
 import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import optax
 
 from metaopt._utils import checks
 from metaopt.agents.inputs import Moments, as_vector, size_of
 from metaopt.agents.network import NetworkAgent
-from metaopt.baselines.latent_mdp import LatentMdp
-from metaopt.baselines.lipschitz import gradient_penalty, length
 from metaopt.learners.auxiliary import Outcome
+from metaopt.networks.layers import Mlp
 from metaopt.types import Array, Key, Metrics, Params
+
+_TINY = 1e-8
+
+
+def length(x: Array) -> Array:
+    """The Euclidean norm along the last axis, with a finite gradient at zero."""
+    return optax.safe_norm(x, _TINY, axis=-1)
+
+
+def local_slope(function: Callable[[Array], Array], key: Key, x: Array) -> Array:
+    """The Jacobian's spectral norm [...] at each point x [..., inputs], from below.
+
+    It takes one power iteration from a random direction, which is exact for a single output.
+    """
+    output, pull_back = jax.vjp(function, x)
+    (steep,) = pull_back(jax.random.normal(key, output.shape, output.dtype))
+    direction = jax.lax.stop_gradient(steep / length(steep)[..., None])
+    # The pull-back's own pull-back is the forward derivative, with no second forward pass.
+    (image,) = jax.vjp(pull_back, jnp.zeros_like(output))[1]((direction,))
+    return length(image)
+
+
+def gradient_penalty(function: Callable[[Array], Array], key: Key, x: Array) -> Array:
+    """The squared excess [...] of the slope over 1. A flatter function is Lipschitz too."""
+    return jnp.square(jax.nn.relu(local_slope(function, key, x) - 1))
+
+
+class LatentMdp(nn.Module):
+    """Two deterministic networks, each with one hidden layer."""
+
+    width: int
+
+    @nn.compact
+    def __call__(self, latent: Array, action: Array) -> tuple[Array, Array]:
+        """The reward [..., 1] and the next latent state."""
+        inputs = jnp.concatenate([latent, action], axis=-1)
+        reward = Mlp(1, self.width, "tanh", outputs=1, name="reward")
+        transition = Mlp(1, self.width, "tanh", outputs=latent.shape[-1], name="transition")
+        return reward(inputs), transition(inputs)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -1,21 +1,64 @@
 """Dreamer (Hafner et al. 2020): actor and value learn in a world model's imagination."""
 
 import dataclasses
+import math
 from collections.abc import Mapping
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import optax
+import rlax
 
 from metaopt._utils import checks
-from metaopt.baselines.dreamer_agent import DreamerAgent
-from metaopt.baselines.imagination import imagined_returns
-from metaopt.baselines.model_based import ModelBasedConfig, ModelBasedLearner
+from metaopt.baselines.model_based import Choice, LatentAgent, ModelBasedConfig, ModelBasedLearner
 from metaopt.baselines.replay import Record
-from metaopt.baselines.rssm import Latent
+from metaopt.baselines.world_model import Gaussian, Latent
 from metaopt.learners.base import Discount, check_discount
 from metaopt.types import Array, Key, Metrics, Params
+
+# The authors' parametrisation, before the tanh.
+_MEAN_LIMIT = 5.0
+_INITIAL_STD = 5.0
+_MIN_STD = 1e-4
+
+
+@dataclasses.dataclass(frozen=True)
+class DreamerAgent(LatentAgent):
+    """Adds the parameters `actor` and `critic`. `choose` and `value` take any batch axes."""
+
+    def init(self, key: Key) -> Params:
+        model_key, actor_key, critic_key = jax.random.split(key, 3)
+        config, features = self.model.config, self.model.initial_latent().features
+        return self.model.init(model_key) | {
+            "actor": config.mlp(2 * self.model.control_size).init(actor_key, features),
+            "critic": config.mlp(1).init(critic_key, features),
+        }
+
+    def choose(self, params: Params, key: Key, latent: Latent) -> Choice:
+        """A tanh of a Gaussian. The draw is differentiable in the actor's parameters."""
+        actor = self.model.config.mlp(2 * self.model.control_size)
+        mean, std = jnp.split(jnp.asarray(actor.apply(params["actor"], latent.features)), 2, -1)
+        mean = _MEAN_LIMIT * jnp.tanh(mean / _MEAN_LIMIT)
+        std = jax.nn.softplus(std + math.log(math.expm1(_INITIAL_STD))) + _MIN_STD
+        return Choice(jnp.tanh(mean), jnp.tanh(Gaussian(mean, std).draw(key)))
+
+    def value(self, params: Params, latent: Latent) -> Array:
+        critic = self.model.config.mlp(1)
+        return jnp.asarray(critic.apply(params["critic"], latent.features))[..., 0]
+
+
+def imagined_returns(
+    r_t: Array, discount_t: Array, v_t: Array, lambda_: float | Array
+) -> tuple[Array, Array]:
+    """V_λ (eq. 6 of Hafner et al. 2020) of the state before each step, and that state's weight.
+
+    The returns keep their gradients, through which the actor learns. A weight is the product of
+    the discounts so far, and is a constant to the gradient.
+    """
+    returns = rlax.lambda_returns(r_t, discount_t, v_t, lambda_, stop_target_gradients=False)
+    weights = jnp.cumprod(jnp.append(1.0, discount_t[:-1]))
+    return returns, jax.lax.stop_gradient(weights)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -1,32 +1,149 @@
-"""A learnt model of a task: filter real histories, and imagine what follows."""
+"""The world model of PlaNet and Dreamer: filter real histories, and imagine what follows.
+
+It is their recurrent state-space model (RSSM), with dense layers for state vectors.
+"""
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
+import distrax
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from metaopt._utils.checks import UsageError
+from metaopt._utils import checks
 from metaopt.agents.inputs import Moments, as_vector, saturated, size_of
-from metaopt.baselines.gaussian import Gaussian
-from metaopt.baselines.rssm import Latent, Rssm, RssmConfig
+from metaopt.networks.layers import Mlp
+from metaopt.networks.recurrent import Gru
 from metaopt.rollout import select
 from metaopt.types import Array, Box, Key, Params, Percept, Spec
+
+_MIN_STD = 0.1
+
+
+class Gaussian(NamedTuple):
+    """A diagonal Gaussian over the last axis."""
+
+    mean: Array
+    std: Array
+
+    def draw(self, key: Key) -> Array:
+        return self.mean + self.std * jax.random.normal(key, self.mean.shape, self.mean.dtype)
+
+    def kl(self, other: "Gaussian") -> Array:
+        return distrax.Normal(*self).kl_divergence(distrax.Normal(*other)).sum(-1)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class RssmConfig:
+    """The defaults are Dreamer's.
+
+    Attributes:
+        deterministic: The size of the GRU, and of the hidden layers of prior and posterior.
+        stochastic: The size of the Gaussian part of the state.
+        layers: Hidden layers of `width` in the encoder and in each head, actor and value included.
+        continuation: Predict whether the episode goes on, for tasks that terminate.
+        normalise: Standardise observations and scale rewards by their running moments.
+    """
+
+    deterministic: int = 200
+    stochastic: int = 30
+    layers: int = 3
+    width: int = 300
+    activation: Literal["relu", "tanh", "elu"] = "elu"
+    continuation: bool = True
+    normalise: bool = True
+
+    def __post_init__(self) -> None:
+        checks.count(
+            1, 8192, deterministic=self.deterministic, stochastic=self.stochastic, width=self.width
+        )
+        checks.count(1, 64, layers=self.layers)
+
+    def mlp(self, outputs: int | None = None) -> Mlp:
+        return Mlp(self.layers, self.width, self.activation, outputs=outputs)
+
+
+class Latent(NamedTuple):
+    deterministic: Array
+    stochastic: Array
+
+    @property
+    def features(self) -> Array:
+        return jnp.concatenate(self, axis=-1)
+
+
+class Rssm(nn.Module):
+    """h′ = f(h, s, a), with the prior p(s′ | h′) and the posterior q(s′ | h′, o′).
+
+    The heads read a latent state, and predict the step that arrived in it.
+    """
+
+    config: RssmConfig
+    observation_size: int
+
+    def setup(self) -> None:
+        config, size = self.config, self.config.deterministic
+        self.encoder = config.mlp()
+        self.cell_input = Mlp(1, size, config.activation)
+        self.cell = Gru(size, size)
+        self.prior_head = Mlp(1, size, config.activation, outputs=2 * config.stochastic)
+        self.posterior_head = Mlp(1, size, config.activation, outputs=2 * config.stochastic)
+        self.observation_head = config.mlp(self.observation_size)
+        self.reward_head = config.mlp(1)
+        self.continuation_head = config.mlp(1)
+
+    def __call__(self, latent: Latent, action: Array, observation: Array) -> tuple:
+        """Every part once, which creates the parameters."""
+        deterministic = self.advance(latent, action)
+        beliefs = self.prior(deterministic), self.posterior(deterministic, self.embed(observation))
+        continuation = self.continuation(latent) if self.config.continuation else None
+        return beliefs, self.observation(latent), self.reward(latent), continuation
+
+    def embed(self, observation: Array) -> Array:
+        return self.encoder(observation)
+
+    def advance(self, latent: Latent, action: Array) -> Array:
+        inputs = self.cell_input(jnp.concatenate([latent.stochastic, action], axis=-1))
+        return self.cell.update(latent.deterministic, inputs)
+
+    def prior(self, deterministic: Array) -> Gaussian:
+        return _gaussian(self.prior_head(deterministic))
+
+    def posterior(self, deterministic: Array, embedding: Array) -> Gaussian:
+        return _gaussian(self.posterior_head(jnp.concatenate([deterministic, embedding], axis=-1)))
+
+    def observation(self, latent: Latent) -> Array:
+        return self.observation_head(latent.features)
+
+    def reward(self, latent: Latent) -> Array:
+        return self.reward_head(latent.features)[..., 0]
+
+    def continuation(self, latent: Latent) -> Array:
+        """The logit of the episode not having terminated."""
+        return self.continuation_head(latent.features)[..., 0]
+
+
+def _gaussian(outputs: Array) -> Gaussian:
+    mean, std = jnp.split(outputs, 2, axis=-1)
+    return Gaussian(mean, nn.softplus(std) + _MIN_STD)
 
 
 def require_modellable(spec: Spec) -> None:
     action = spec.action
     span = np.subtract(action.high, action.low) if isinstance(action, Box) else np.nan
     if not np.all(np.isfinite(span) & (span > 0)):
-        raise UsageError(f"PlaNet and Dreamer need bounded continuous actions, not {action}.")
+        raise checks.UsageError(
+            f"PlaNet and Dreamer need bounded continuous actions, not {action}."
+        )
     if spec.hides_reward:
-        raise UsageError(
+        raise checks.UsageError(
             "PlaNet and Dreamer model the rewards they perceive, and these are hidden."
         )
     if not size_of(spec.observation):
-        raise UsageError("PlaNet and Dreamer need observations, and this task shows none.")
+        raise checks.UsageError("PlaNet and Dreamer need observations, and this task shows none.")
 
 
 @dataclasses.dataclass(frozen=True)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import metaopt
-from metaopt.baselines.lipschitz import gradient_penalty, local_slope
+from metaopt.baselines.deepmdp import gradient_penalty, local_slope
 
 KEY = jax.random.key(0)
 POINTS = np.random.default_rng(0).normal(size=(200, 3)).astype(np.float32)

@@ -7,7 +7,7 @@ import pytest
 
 import metaopt
 from metaopt import rollout
-from metaopt.baselines.latent import Explorer
+from metaopt.baselines.model_based import Explorer
 from metaopt.types import Box, Policy, Spec, TimeStep
 
 KEY = jax.random.key(0)

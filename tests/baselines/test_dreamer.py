@@ -2,7 +2,7 @@ import jax
 import numpy as np
 import pytest
 
-from metaopt.baselines.imagination import imagined_returns
+from metaopt.baselines.dreamer import imagined_returns
 
 
 def mixture_of_n_step_returns(rewards, discounts, values, decay):

@@ -7,10 +7,9 @@ import pytest
 
 import metaopt
 from metaopt import rollout
-from metaopt.baselines.latent import Choice, Explorer, LatentAgent
-from metaopt.baselines.planner import CrossEntropyMethod, Planner
-from metaopt.baselines.rssm import Latent, RssmConfig
-from metaopt.baselines.world_model import WorldModel
+from metaopt.baselines.model_based import Choice, Explorer, LatentAgent
+from metaopt.baselines.planet import CrossEntropyMethod, Planner
+from metaopt.baselines.world_model import Latent, RssmConfig, WorldModel
 from metaopt.types import Policy
 
 KEY = jax.random.key(0)
