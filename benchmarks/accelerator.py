@@ -18,8 +18,8 @@ from absl import app, flags
 from benchmarks import machine, peers
 from benchmarks.checks import CHECKS
 from benchmarks.tables import checks_table, peers_table
-from metaopt._utils.cores import usable_cores
 from metaopt._utils.files import to_json
+from metaopt._utils.hardware import usable_cores
 
 _OUTPUT = flags.DEFINE_string("output", "runs/accelerator", "The folder for the records.")
 _SKIP = flags.DEFINE_list("skip", [], "Checks and workloads to leave out, by name.")

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from benchmarks.workloads import Entry
-from metaopt._utils.cores import usable_cores
+from metaopt._utils.hardware import usable_cores
 
 _CORES_TO_SHARE_SET_UP = 12
 

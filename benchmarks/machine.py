@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from metaopt._utils.cores import usable_cores
+from metaopt._utils.hardware import usable_cores
 
 _PACKAGES = ("jax", "mujoco", "torch", "stable-baselines3", "sb3-contrib", "rejax", "envpool")
 _PACKAGES += ("warp-lang", "pobax", "memorax")  # type: ignore[assignment]

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from benchmarks.sides import Side
-from metaopt._utils.cores import usable_cores
+from metaopt._utils.hardware import usable_cores
 
 # About the least that keeps every index within 1e-5, for α + β ≤ 100 at discount 0.95.
 REWARDS, LOOK_AHEAD = 7001, 70

@@ -7,9 +7,9 @@ import numpy as np
 
 import metaopt
 from benchmarks.sides import Side, network_flops
+from metaopt._utils import hardware
 from metaopt.bayes import gittins
 from metaopt.config.catalogue import load_experiment
-from metaopt.training import devices
 from metaopt.training.seeds import SeedGroup
 
 
@@ -17,7 +17,7 @@ def training(
     experiment: str, seeds: int, updates: int, settings: dict[str, Any], warm_up: int = 1
 ) -> Side:
     """Each call is one chunk of `updates`, but for the first, which compiles."""
-    devices.use_all_cores()
+    hardware.use_all_cores()
     config = load_experiment(experiment, settings | {"seeds": seeds})
     group = SeedGroup(config, config.make_env())
     state, done, alive = group.init(), 0, np.ones(seeds, bool)

@@ -17,7 +17,7 @@ import optax
 from benchmarks.sides import Side
 from benchmarks.sides.jax_peers import AsGymnax, over_seeds, typed_for_loop
 from benchmarks.workloads import RECURRENT_PPO as SHAPES
-from metaopt.training import devices
+from metaopt._utils import hardware
 
 _STEPS_PER_UPDATE = SHAPES.num_envs * SHAPES.unroll_length
 
@@ -35,7 +35,7 @@ def _initialise_seeds_in_turn() -> None:
 
 def pobax_ppo(task: str, seeds: int, updates: int, batched: bool) -> Side:
     """pobax offers only whole runs, so each call also draws new parameters."""
-    devices.use_all_cores()
+    hardware.use_all_cores()
     _initialise_seeds_in_turn()
     if package := importlib.util.find_spec("pobax"):  # Its wheel lacks this module of its own.
         root = Path(str(package.origin)).parents[1]
@@ -71,7 +71,7 @@ def pobax_ppo(task: str, seeds: int, updates: int, batched: bool) -> Side:
 
 
 def memorax_ppo(task: str, seeds: int, updates: int, batched: bool) -> Side:
-    devices.use_all_cores()
+    hardware.use_all_cores()
     _initialise_seeds_in_turn()
     from memorax import PPO, PPOConfig, networks
 

@@ -8,7 +8,7 @@ from gymnax.environments.classic_control import Pendulum
 
 from benchmarks.sides import Side, network_flops
 from benchmarks.sides.jax_peers import over_seeds, typed_for_loop
-from metaopt.training import devices
+from metaopt._utils import hardware
 
 
 class _Pendulum(Pendulum):
@@ -20,7 +20,7 @@ class _Pendulum(Pendulum):
 
 
 def pendulum(seeds: int, updates: int, batched: bool) -> Side:
-    devices.use_all_cores()
+    hardware.use_all_cores()
     ppo = rejax.PPO.create(
         env=_Pendulum(),
         agent_kwargs={"activation": "tanh", "hidden_layer_sizes": (64, 64)},

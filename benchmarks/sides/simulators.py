@@ -10,7 +10,7 @@ from mujoco.batch import Batch
 
 import metaopt
 from benchmarks.sides import Side
-from metaopt._utils.cores import usable_cores
+from metaopt._utils.hardware import usable_cores
 
 
 def _scene_and_draws(batch: int, steps: int) -> tuple[Any, np.ndarray, np.ndarray]:

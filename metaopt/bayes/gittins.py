@@ -15,7 +15,7 @@ import numpy as np
 from jax.scipy.stats import norm
 
 from metaopt._utils import checks
-from metaopt._utils.cores import usable_cores
+from metaopt._utils.hardware import usable_cores
 from metaopt.bayes.solving import TooLargeError, as_floats, in_float64, is_traced
 from metaopt.types import Array
 

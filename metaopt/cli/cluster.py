@@ -64,7 +64,7 @@ def joined(args: flags.FlagValues) -> Iterator[None]:
 def _join(args: flags.FlagValues) -> None:
     import jax
 
-    from metaopt.training import devices
+    from metaopt._utils import hardware
 
     if args.coordinator:
         checks.count(processes=args.processes)
@@ -75,7 +75,7 @@ def _join(args: flags.FlagValues) -> None:
     checks.count(peer_timeout=args.peer_timeout)
     if not all(number.isdecimal() for number in args.local_devices or ()):
         raise UsageError(f"--local_devices must be numbers such as 0,1, got {args.local_devices}.")
-    devices.use_all_cores()
+    hardware.use_all_cores()
     # That service swallows SIGTERM, which must end a process that is not yet training.
     jax.config.update("jax_enable_preemption_service", False)
     try:

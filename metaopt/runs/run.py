@@ -30,7 +30,6 @@ from metaopt.types import Agent, Environment, Params, Policy, State
 if TYPE_CHECKING:
     import pandas
 
-MANIFEST = manifests.FILE
 _LOG = logging.getLogger(__name__)
 
 PathLike = str | os.PathLike[str]

@@ -1,4 +1,4 @@
-"""One process's stretch of training: a host loop around a compiled chunk of updates."""
+"""The training loop of one process: a host loop around a compiled chunk of updates."""
 
 import bisect
 import contextlib
@@ -13,18 +13,16 @@ from typing import Any
 import jax
 import numpy as np
 
-from metaopt._utils.checks import UsageError
 from metaopt._utils.keys import Purpose, key_for
 from metaopt.config.experiment import LogConfig
-from metaopt.runs import checkpoints, locks, metric_log, named_arrays, snapshots
+from metaopt.runs import added_steps, checkpoints, locks, metric_log, named_arrays, snapshots
 from metaopt.runs.checkpoints import Checkpoint
 from metaopt.runs.metric_log import Row, Sums
-from metaopt.training import hosts, more_steps, signals, warm_start
-from metaopt.training.health import Health, finite_seeds
+from metaopt.training import hosts, signals, warm_start
 from metaopt.training.monitor import GapMeter
-from metaopt.training.progress import Progress
-from metaopt.training.seeds import MAX_CHUNK, SeedGroup
-from metaopt.types import Params, State
+from metaopt.training.progress import Health, Progress
+from metaopt.training.seeds import MAX_CHUNK, SeedGroup, finite_seeds
+from metaopt.types import Params
 
 _CHUNK_SECONDS = 2.0  # Long enough to hide the host's work, short enough to answer Ctrl-C.
 _LOG = logging.getLogger(__name__)
@@ -44,7 +42,7 @@ def milestones(updates: int, log: LogConfig) -> tuple[list[int], set[int]]:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Plan:
-    """How far a stretch goes, and what it records on the way.
+    """How far the loop goes, and what it records on the way.
 
     Attributes:
         last: The update at which it ends.
@@ -63,18 +61,8 @@ class Plan:
     callback: Callable[[Row], object] | None
 
 
-def restored_state(folder: Path, checkpoint: Checkpoint, shapes: State) -> State:
-    try:
-        return more_steps.fitted(checkpoint.state, shapes)
-    except ValueError as error:
-        raise UsageError(
-            f"The checkpoint in {folder} does not fit the learner's state, so the code or data of "
-            f"the task or learner must have changed: {error}."
-        ) from error
-
-
 class TrainingLoop:
-    """Trains a group in a folder. Every process runs one, and only the leader's writes."""
+    """Trains a group of seeds in a folder. Every process runs one, and the leader's writes."""
 
     def __init__(self, folder: Path, group: SeedGroup, plan: Plan) -> None:
         self.folder, self.group, self.plan = folder, group, plan
@@ -112,7 +100,7 @@ class TrainingLoop:
 
     def _restore(self, checkpoint: Checkpoint) -> None:
         self.update = self.saved_at = checkpoint.update
-        state = restored_state(self.folder, checkpoint, self.group.state_shapes)
+        state = added_steps.restored_state(self.folder, checkpoint.state, self.group.state_shapes)
         self.state = self.group.restore(state)
         self.sums, self.alive = Sums(checkpoint.sums), np.array(checkpoint.alive)
         self.rows = list(checkpoint.rows or [])
@@ -176,7 +164,7 @@ class TrainingLoop:
             rows = self._rows(params, finite)
             metric_log.append(self.folder, rows)
             self.rows += rows
-            self.progress.note(rows, self.config.swept)
+            self.progress.note_rows(rows, self.config.swept)
             self.health.note_params(params, last=self.update == self.plan.last)
             if self.update in self.plan.snapshots_at:
                 snapshots.save(self.folder, self.step, named_arrays.to_named(params), lasting=True)

@@ -1,4 +1,4 @@
-"""A progress bar on a terminal, and plain lines anywhere else."""
+"""What a run says as it trains: how far it is, and whether it can be learning anything."""
 
 import collections
 import logging
@@ -7,17 +7,21 @@ import sys
 import time
 from collections.abc import Callable, Mapping
 
+import numpy as np
 import tqdm
 
+from metaopt.runs import named_arrays
 from metaopt.runs.metric_log import Row
+from metaopt.types import Params
 
 _LOG = logging.getLogger(__name__)
 _HEADLINES = ("gap", "discounted_return", "return", "log_loss")
 _LINE_SECONDS = 10.0
+_ENOUGH_EPISODES = 10
 
 
 class Progress:
-    """Counts environment steps per seed. Close it when done."""
+    """A bar of the steps per seed on a terminal, and plain lines elsewhere. Close it when done."""
 
     def __init__(self, name: str, start: int, total: int, shown: bool) -> None:
         self._name, self._total, self._shown = name, total, shown
@@ -33,7 +37,7 @@ class Progress:
             disable=not (shown and sys.stderr.isatty()),
         )
 
-    def note(self, rows: list[Row], swept: Callable[[int], Mapping[str, float]]) -> None:
+    def note_rows(self, rows: list[Row], swept: Callable[[int], Mapping[str, float]]) -> None:
         """Show the median over seeds of the most telling metric, for each value of a sweep."""
         for name in _HEADLINES:
             groups = collections.defaultdict(list)
@@ -62,3 +66,46 @@ class Progress:
 
     def close(self) -> None:
         self._bar.close()
+
+
+class Health:
+    """Watches the updates for signs that nothing can be learnt, and warns of each once."""
+
+    def __init__(self, updates: int) -> None:
+        self._updates, self._seen = updates, 0
+        self._totals = {"episodes": 0.0, "diverged": 0.0, "return": 0.0}
+        self._first_params: int | None = None
+        self._said: set[str] = set()
+
+    def note_updates(self, count: int, metrics: Mapping[str, np.ndarray]) -> None:
+        self._seen += count
+        for name in self._totals.keys() & metrics.keys():
+            self._totals[name] += np.abs(metrics[name][..., 0]).sum()
+        episodes, diverged, earned = self._totals.values()
+        if episodes < _ENOUGH_EPISODES and self._seen < self._updates:
+            return
+        if diverged > episodes / 2:
+            self._warn_once(
+                "The simulation diverged in %s of %s episodes so far, so the agent can learn "
+                "little or nothing. A diverged step, whose observation or reward is not finite, "
+                "ends its episode and earns 0. Check the task; in MuJoCo, try a smaller timestep.",
+                *(f"{diverged:,.0f}", f"{episodes:,.0f}"),
+            )
+        elif episodes and "return" in metrics and not earned and self._seen >= self._updates / 4:
+            self._warn_once(
+                "Every one of %s episodes so far has had a return of 0.", f"{episodes:,.0f}"
+            )
+
+    def note_params(self, params: Params, last: bool) -> None:
+        """Only the first and the last are looked at."""
+        if self._first_params is None:
+            self._first_params = named_arrays.checksum(named_arrays.to_named(params))
+        elif last and self._seen == self._updates:
+            now = named_arrays.checksum(named_arrays.to_named(params))
+            if now == self._first_params:
+                self._warn_once("No parameter has changed in %s updates.", f"{self._updates:,}")
+
+    def _warn_once(self, warning: str, *values: str) -> None:
+        if warning not in self._said:
+            self._said.add(warning)
+            _LOG.warning(warning, *values)

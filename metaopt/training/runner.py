@@ -11,7 +11,7 @@ from typing import Any
 
 import jax
 
-from metaopt._utils import checks, plugins
+from metaopt._utils import checks, hardware, plugins
 from metaopt._utils.checks import UsageError
 from metaopt._utils.files import local_path
 from metaopt.bayes import solutions
@@ -19,13 +19,13 @@ from metaopt.config import catalogue, env_objects, idle_settings, settings, task
 from metaopt.config.experiment import CHECKPOINT_SECONDS, Experiment
 from metaopt.envs import rules
 from metaopt.envs.host_calls import original_errors
-from metaopt.runs import manifests, migrations, recovery, run_lock, user_files
+from metaopt.runs import added_seeds, added_steps, folders, manifests, repair, resuming, user_files
 from metaopt.runs.checkpoints import Checkpoint
 from metaopt.runs.manifests import Manifest
 from metaopt.runs.metric_log import Row
 from metaopt.runs.run import Run, env_on
 from metaopt.runs.survey import survey
-from metaopt.training import devices, hosts, more_seeds, more_steps, warm_start
+from metaopt.training import hosts, warm_start
 from metaopt.training.loop import Plan, TrainingLoop, milestones
 from metaopt.training.seeds import SeedGroup
 from metaopt.types import Environment, Params
@@ -80,7 +80,7 @@ def train(
         path = local_path(workdir)
         init = init.path if isinstance(init, Run) else init
         source = local_path(init) if init else None
-        devices.use_all_cores()
+        hardware.use_all_cores()
         changes = catalogue.with_seeds(overrides or {}, seeds)
         context.enter_context(plugins.from_disk())
         if (first_format := hosts.on_leader(lambda: _first_format(path))) is not None:
@@ -101,7 +101,7 @@ def train(
 
 
 def _first_format(path: Path) -> int | None:
-    manifest = run_lock.stored_manifest(path)
+    manifest = folders.stored_manifest(path)
     return manifest["first_format"] if manifest else None
 
 
@@ -151,8 +151,7 @@ class _Trainer:
             return self._start(
                 task_settings.for_new_run(asked, env), env, source, must_lock=not had_manifest
             )
-        asked = migrations.keeping(asked, manifest["kept"])
-        earlier = run_lock.as_stored(self.path, manifest, asked, env)
+        earlier = resuming.stored_experiment(self.path, manifest, asked, env)
         if (edited := user_files.edits(manifest["files"], self.files)) and not self.harmless_edit:
             raise user_files.refusal(self.path, edited)
         task = env_on(manifest["backend"], earlier) if env is None else env
@@ -167,11 +166,11 @@ class _Trainer:
 
     def _look(self) -> tuple[bool, Manifest | None]:
         """A run's folder is locked now. A new folder is not made until its run can start."""
-        run_lock.stored_manifest(self.path)  # Refuses any other folder before a lock touches it.
+        folders.stored_manifest(self.path)  # Refuses any other folder before a lock touches it.
         had_manifest = (self.path / manifests.FILE).exists()
         if had_manifest:
-            self.locks.enter_context(run_lock.locked(self.path))
-        return had_manifest, run_lock.stored_manifest(self.path)
+            self.locks.enter_context(folders.locked(self.path))
+        return had_manifest, folders.stored_manifest(self.path)
 
     def _opened(self, manifest: Manifest, config: Experiment, env: Environment) -> Run:
         run = Run.known(self.path, manifest, config)
@@ -190,9 +189,9 @@ class _Trainer:
 
         def create() -> Manifest:
             if must_lock:
-                self.locks.enter_context(run_lock.locked(self.path))
+                self.locks.enter_context(folders.locked(self.path))
             manifest = manifests.new(config, env, origin)
-            return run_lock.create(self.path, manifest, config, _total_steps(group), self.files)
+            return folders.create(self.path, manifest, config, _total_steps(group), self.files)
 
         return self._run_to_end(
             self._opened(hosts.on_leader(create), config, env), group, None, params
@@ -202,8 +201,8 @@ class _Trainer:
         """`config` is the run's own, perhaps with more steps or seeds."""
         longer = config.steps > run.experiment.steps
         if longer:
-            more_steps.require_no_schedule(self.path, run.env, run.experiment.steps, config)
-        checkpoint = hosts.on_leader(lambda: recovery.recover(run))
+            added_steps.require_no_schedule(self.path, run.env, run.experiment.steps, config)
+        checkpoint = hosts.on_leader(lambda: repair.recover(run))
         if checkpoint is None and not hosts.on_leader(lambda: run.finished):
             return self._restart(run, config)
         if checkpoint is None and longer:
@@ -218,7 +217,7 @@ class _Trainer:
             return self._stored(run, config) if outdated else run
         group = SeedGroup(config, run.env)
         if longer and checkpoint:
-            more_steps.require_whole_replay(self.path, checkpoint.state, group.state_shapes)
+            added_steps.require_whole_replay(self.path, checkpoint.state, group.state_shapes)
         if longer or not finished:
             _compile(group)
         while run.experiment.seeds < config.seeds:
@@ -240,7 +239,7 @@ class _Trainer:
         group = SeedGroup(config, run.env)
         params = self._initial_params(run.manifest["init"], group)
         _compile(group)
-        hosts.on_leader(lambda: recovery.set_aside(run))
+        hosts.on_leader(lambda: repair.set_aside(run))
         return self._run_to_end(self._stored(run, config), group, None, params)
 
     def _stored(self, run: Run, config: Experiment) -> Run:
@@ -249,7 +248,7 @@ class _Trainer:
 
         def store() -> Manifest:
             if config != run.experiment:
-                for name in run_lock.DERIVED:
+                for name in folders.DERIVED:
                     (self.path / name).unlink(missing_ok=True)
             total_steps = learner.updates * learner.steps_per_update
             return manifests.write(self.path, run.manifest, config, total_steps, self.files)
@@ -260,20 +259,20 @@ class _Trainer:
         self, run: Run, checkpoint: Checkpoint | None, wanted: int
     ) -> tuple[Run, Checkpoint | None]:
         old = run.experiment
-        seeds = hosts.on_leader(lambda: more_seeds.next_seeds(run, wanted))
+        seeds = hosts.on_leader(lambda: added_seeds.next_seeds(run, wanted))
         group = SeedGroup(dataclasses.replace(old, seed=seeds[0], seeds=len(seeds)), run.env)
-        folder = more_seeds.folder_of(run, seeds)
+        folder = added_seeds.folder_of(run, seeds)
         last = checkpoint.update if checkpoint else run.learner.updates
         if hosts.is_leader():
             _LOG.info("Adding seeds %s to %s to the run.", seeds[0], seeds[-1])
         params = self._initial_params(run.manifest["init"], group, skipped=old.seeds)
         _compile(group)
         run = self._stored(run, old)
-        plan = self._plan(run, last, *hosts.on_leader(lambda: more_seeds.milestones(run, last)))
-        begun = hosts.on_leader(lambda: more_seeds.resume(folder, last))
+        plan = self._plan(run, last, *hosts.on_leader(lambda: added_seeds.milestones(run, last)))
+        begun = hosts.on_leader(lambda: added_seeds.resume(folder, last))
         TrainingLoop(folder, group, dataclasses.replace(plan, catches_up=True)).train(begun, params)
         shapes = group.state_shapes
-        merged = hosts.on_leader(lambda: more_seeds.merge(run, checkpoint, folder, shapes))
+        merged = hosts.on_leader(lambda: added_seeds.merge(run, checkpoint, folder, shapes))
         grown = self._stored(run, dataclasses.replace(old, seeds=old.seeds + len(seeds)))
         hosts.on_leader(lambda: shutil.rmtree(folder.parent))
         return grown, merged

@@ -15,13 +15,13 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from metaopt._utils.checks import UsageError
+from metaopt._utils.hardware import memory_bytes
 from metaopt._utils.keys import Purpose, key_for
 from metaopt.config.experiment import Experiment
 from metaopt.learners.base import Shards
 from metaopt.runs import named_arrays
 from metaopt.runs.metric_log import INDEX, MONITORED
 from metaopt.training import hosts
-from metaopt.training.devices import memory_bytes
 from metaopt.types import Array, Environment, Metrics, Params, Policy, State
 
 MAX_CHUNK = 1024
@@ -310,3 +310,11 @@ def _as_rows(metrics: Metrics, prefix: str = "") -> dict[str, Array]:
         reserved = name in (*INDEX, *MONITORED, "nan")
         rows[f"learner/{name}" if reserved else name] = jnp.array(tuple(parts), jnp.float32)
     return rows
+
+
+def finite_seeds(params: Params, seeds: int) -> np.ndarray:
+    """Which seeds of stacked parameters are free of NaN and infinity."""
+    finite = np.ones(seeds, bool)
+    for x in jax.tree.leaves(params):
+        finite &= np.isfinite(x).all(axis=tuple(range(1, x.ndim)))
+    return finite

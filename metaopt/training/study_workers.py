@@ -13,15 +13,15 @@ from pathlib import Path
 
 import jax
 
-from metaopt._utils import plugins
+from metaopt._utils import hardware, plugins
 from metaopt._utils.checks import UsageError
 from metaopt._utils.files import write_atomically
 from metaopt.config import settings, task_settings
 from metaopt.config.settings import Settings
 from metaopt.envs import rules
-from metaopt.runs import locks, manifests, migrations, run_lock, user_files
+from metaopt.runs import folders, locks, manifests, migrations, resuming, user_files
 from metaopt.runs.survey import survey
-from metaopt.training import devices, runner
+from metaopt.training import runner
 from metaopt.training.study import MANIFEST, Member, Study, manifest_text, read_study
 
 POLL_SECONDS = 1.0
@@ -51,7 +51,7 @@ def run_study(
         UsageError: The folder holds anything but this study with these settings.
         KeyboardInterrupt: After saving, on Ctrl-C or SIGTERM.
     """
-    devices.use_all_cores()
+    hardware.use_all_cores()
     first_format, kept = _history(study, path)
     members = (
         dataclasses.replace(m, experiment=migrations.keeping(m.experiment, kept.get(m.folder, {})))
@@ -112,7 +112,7 @@ def _check(study: Study, path: Path, harmless_edit: bool) -> list[Member]:
 
 
 def _edits(member: Member, path: Path) -> list[Path]:
-    manifest = _has_begun(member, path) and run_lock.stored_manifest(path / member.folder)
+    manifest = _has_begun(member, path) and folders.stored_manifest(path / member.folder)
     wanted = settings.flattened(member.experiment.to_settings())
     if not (manifest and user_files.seems_edited(manifest["files"], wanted)):
         return []
@@ -120,8 +120,8 @@ def _edits(member: Member, path: Path) -> list[Path]:
 
 
 def _accept_edit(member: Member, path: Path) -> None:
-    with run_lock.locked(path / member.folder):
-        if run := run_lock.existing_run(path / member.folder, member.experiment):
+    with folders.locked(path / member.folder):
+        if run := resuming.existing_run(path / member.folder, member.experiment):
             files = survey(run.experiment, None)
             manifests.write(run.path, run.manifest, run.experiment, run.total_steps, files)
 
@@ -145,7 +145,7 @@ def _has_begun(member: Member, path: Path) -> bool:
 def _is_free(folder: Path, manifest: str) -> bool:
     """Whether nothing has started in a folder. One that holds other things is refused."""
     try:
-        run_lock.require_empty(folder, manifest)
+        folders.require_empty(folder, manifest)
     except UsageError:
         # Looked for last, since another worker may be starting there right now.
         if not (folder / manifest).exists():
@@ -156,7 +156,7 @@ def _is_free(folder: Path, manifest: str) -> bool:
 def _is_finished(member: Member, path: Path) -> bool:
     if _is_free(path / member.folder, manifests.FILE):
         return False
-    run, wanted = run_lock.existing_run(path / member.folder, member.experiment), member.experiment
+    run, wanted = resuming.existing_run(path / member.folder, member.experiment), member.experiment
     if run is None or not run.finished:
         return False
     return (run.experiment.steps, run.experiment.seeds) == (wanted.steps, wanted.seeds)

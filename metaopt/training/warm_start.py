@@ -9,10 +9,9 @@ import numpy as np
 
 from metaopt._utils.checks import UsageError
 from metaopt.config.experiment import Experiment
-from metaopt.runs import comparison, named_arrays
-from metaopt.runs.run import MANIFEST, Run
-from metaopt.training.health import finite_seeds
-from metaopt.training.seeds import SeedGroup
+from metaopt.runs import manifests, named_arrays, resuming
+from metaopt.runs.run import Run
+from metaopt.training.seeds import SeedGroup, finite_seeds
 from metaopt.types import Params, State
 
 _LOG = logging.getLogger(__name__)
@@ -51,7 +50,7 @@ def confirmed(path: Path, stored: Origin | None, source: Path | None) -> Origin 
         return stored
     if stored and _is_origin(Run(source), stored):
         return stored | {"path": place}
-    raise comparison.refusal(path, {"init": (stored and stored["path"], place)})
+    raise resuming.refusal(path, {"init": (stored and stored["path"], place)})
 
 
 def _is_origin(run: Run, stored: Origin) -> bool:
@@ -68,7 +67,7 @@ def _checksum(run: Run, step: int, seed: int) -> int:
 
 
 def parameters(path: Path, source: Origin, group: SeedGroup, skipped: int = 0) -> Params:
-    """The parameters that a group starts from. `skipped` of the run's seeds come before its own."""
+    """The parameters that some seeds start from. `skipped` of the run's seeds come before them."""
     run, count = _source_of(path, source), group.experiment.seeds
     start = source["first_seed"] - run.seeds[0] + skipped
     if start + count > len(run.seeds):
@@ -108,7 +107,7 @@ def parameters(path: Path, source: Origin, group: SeedGroup, skipped: int = 0) -
 def _source_of(path: Path, source: Origin) -> Run:
     """The folder may hold another run by now, or the same one at a later step."""
     folder, step = (path.resolve() / source["path"]).resolve(), source["step"]
-    if (folder / MANIFEST).is_file() and _is_origin(run := Run(folder), source):
+    if (folder / manifests.FILE).is_file() and _is_origin(run := Run(folder), source):
         return run
     raise UsageError(
         f"This run began from step {step:,} of {folder}, which no longer holds those parameters. "

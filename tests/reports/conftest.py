@@ -7,7 +7,8 @@ import pytest
 
 from metaopt.analysis.state_maps import StateMap
 from metaopt.config import catalogue
-from metaopt.runs import run_lock
+from metaopt.runs import folders, manifests
+from metaopt.runs.run import Run
 
 
 @pytest.fixture
@@ -22,7 +23,9 @@ def make_run(tmp_path):
     def make(experiment, changes, *, folder="run", snapshots=(0, 100), nan=(), logged=()):
         config = catalogue.load_experiment(experiment, {"seed": 0} | changes)
         (tmp_path / folder).mkdir(parents=True)
-        run = run_lock.open_or_create(tmp_path / folder, config, config.make_env(), total_steps=100)
+        manifest = manifests.new(config, config.make_env())
+        manifest = folders.create(tmp_path / folder, manifest, config, 100, {})
+        run = Run.known(tmp_path / folder, manifest, config)
         shapes = jax.eval_shape(lambda: run.learner.params(run.learner.init(jax.random.key(0))))
         rng, rows = np.random.default_rng(len(folder)), []
         for step in snapshots:

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import metaopt
-from metaopt.runs import locks, run_lock
+from metaopt.runs import folders, locks
 from metaopt.training.study import load_study
 from metaopt.training.study_workers import run_study
 
@@ -20,7 +20,7 @@ def local_locks(monkeypatch):
 
 def test_a_second_worker_is_refused_a_run_and_a_studys_claim(project):
     Path("study.toml").write_text('[[runs]]\nexperiments = ["own.toml"]')
-    with run_lock.locked(Path("run")), pytest.raises(metaopt.UsageError, match="share locks"):
+    with folders.locked(Path("run")), pytest.raises(metaopt.UsageError, match="share locks"):
         metaopt.train("own.toml", "run")
     with locks.held(Path("out/claims/own.lock")):
         Path("out/study.json").write_text(

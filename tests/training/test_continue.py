@@ -11,9 +11,9 @@ import pytest
 import metaopt
 from metaopt.baselines.replay import Replay
 from metaopt.config.catalogue import load_experiment
-from metaopt.runs import checkpoints, named_arrays
+from metaopt.runs import added_steps, checkpoints, named_arrays
 from metaopt.runs.run import Run
-from metaopt.training import more_steps, runner, warm_start
+from metaopt.training import runner, warm_start
 from metaopt.training.seeds import SeedGroup
 
 pytestmark = pytest.mark.cpu
@@ -22,10 +22,10 @@ pytestmark = pytest.mark.cpu
 @pytest.fixture
 def shared_programs(monkeypatch):
     """Equal experiments share their compiled program, which holds no state."""
-    fleets = {}
+    groups = {}
 
     def group(config, env):
-        return fleets.setdefault(repr(config), SeedGroup(config, env))
+        return groups.setdefault(repr(config), SeedGroup(config, env))
 
     monkeypatch.setattr(runner, "SeedGroup", group)
 
@@ -85,7 +85,7 @@ def test_an_unfinished_run_gains_seeds_and_steps_at_once(project, shared_program
 def test_more_steps_need_a_learner_with_no_schedule(project, name, settings, allowed):
     config = load_experiment(name, settings | {"steps": 1e6})
     try:
-        more_steps.require_no_schedule(project, config.make_env(), 100_000, config)
+        added_steps.require_no_schedule(project, config.make_env(), 100_000, config)
     except metaopt.UsageError as error:
         assert not allowed and "--init" in str(error)
     else:
@@ -156,10 +156,10 @@ def test_a_replay_buffer_that_dropped_records_is_not_grown(tmp_path):
     spec = metaopt.make_env("pendulum").spec
     short, long = (jax.tree.map(lambda x: x[None, None], Replay.empty(spec, 1, n)) for n in (4, 8))
     full = short._replace(size=short.size + 4)
-    more_steps.require_whole_replay(tmp_path, named_arrays.to_named(full), long)
+    added_steps.require_whole_replay(tmp_path, named_arrays.to_named(full), long)
     wrapped = full._replace(head=full.head + 1)
     with pytest.raises(metaopt.UsageError, match="dropped records"):
-        more_steps.require_whole_replay(tmp_path, named_arrays.to_named(wrapped), long)
+        added_steps.require_whole_replay(tmp_path, named_arrays.to_named(wrapped), long)
 
 
 def test_init_reaches_every_copy_of_the_parameters_but_not_the_optimiser():

@@ -11,7 +11,7 @@ import pytest
 
 import metaopt
 from metaopt.cli.main import execute
-from metaopt.runs import checkpoints, run_lock
+from metaopt.runs import checkpoints, folders
 from metaopt.runs.run import Run
 from metaopt.training import hosts
 
@@ -71,7 +71,7 @@ def test_a_killed_process_ends_the_other_and_the_run_resumes(start_pair, victim)
 
 @pytest.mark.slow
 def test_the_leaders_refusal_ends_both(start_pair):
-    with run_lock.locked(Path("run")):
+    with folders.locked(Path("run")):
         statuses, errors = ends(start_pair())
     assert statuses == [2, 2] and all("in use by another run" in text for text in errors)
 

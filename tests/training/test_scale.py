@@ -14,7 +14,7 @@ from metaopt.training.seeds import SeedGroup
 PREDICTOR = {"steps": 4000, "network.width": 4, "learner.batch_size": 8, "log.monitor_episodes": 0}
 
 
-def fleet_of(experiment, settings, **layout):
+def group_of(experiment, settings, **layout):
     config = load_experiment(experiment, settings)
     return SeedGroup(config, config.make_env(), **layout)
 
@@ -34,14 +34,14 @@ def assert_close(found, wanted, tolerance=1e-5):
 def test_three_chunks_trace_once_and_equal_one_long_chunk(monkeypatch):
     traces, step = [], Supervised.step
     monkeypatch.setattr(Supervised, "step", lambda *args: traces.append(1) or step(*args))
-    group = fleet_of("bernoulli_uniform/fast", PREDICTOR | {"seeds": 3})
+    group = group_of("bernoulli_uniform/fast", PREDICTOR | {"seeds": 3})
     np.testing.assert_equal(advanced(group, 3, (1, 4, 2)), advanced(group, 3, (7,)))
     assert len(traces) == 1
 
 
 def test_a_seed_is_the_same_alone_among_others_batched_or_swept():
     def params(settings, index, **layout):
-        group = fleet_of("bernoulli_uniform/fast", PREDICTOR | settings, **layout)
+        group = group_of("bernoulli_uniform/fast", PREDICTOR | settings, **layout)
         state = advanced(group, settings.get("seeds", 1))
         return [jax.tree.map(lambda x, i=i: x[i], state.params) for i in index]
 
@@ -59,8 +59,8 @@ def test_a_seed_is_the_same_alone_among_others_batched_or_swept():
 
 def test_a_sharded_batch_combines_gradients_and_normalisers(tiny):
     settings = {"seeds": 1, "shards": 2}
-    spread = advanced(fleet_of(tiny, settings), 1)
-    assert_close(advanced(fleet_of(tiny, settings, devices=jax.devices()[:1]), 1), spread, 1e-4)
+    spread = advanced(group_of(tiny, settings), 1)
+    assert_close(advanced(group_of(tiny, settings, devices=jax.devices()[:1]), 1), spread, 1e-4)
     for leaf in jax.tree.leaves((spread.params, spread.scale.returns)):
         np.testing.assert_array_equal(leaf[0, 0], leaf[0, 1])
     assert not np.allclose(*spread.actors.percept.observation[0])

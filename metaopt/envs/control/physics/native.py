@@ -16,7 +16,7 @@ import mujoco
 import numpy as np
 from mujoco.batch import Batch, SimulationError
 
-from metaopt._utils.cores import usable_cores
+from metaopt._utils.hardware import usable_cores
 from metaopt.envs.control.physics.scene import POST_CONSTRAINT_FIELDS, Readings, Scene
 from metaopt.envs.host_calls import host_call
 from metaopt.types import Array

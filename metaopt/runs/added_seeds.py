@@ -11,10 +11,10 @@ from pathlib import Path
 import numpy as np
 
 from metaopt.runs import checkpoints, metric_log, named_arrays, snapshots
+from metaopt.runs.added_steps import restored_state
 from metaopt.runs.checkpoints import Checkpoint
 from metaopt.runs.named_arrays import Named
 from metaopt.runs.run import Run
-from metaopt.training.loop import restored_state
 from metaopt.types import State
 
 FOLDER = "more_seeds"
@@ -72,7 +72,7 @@ def merge(run: Run, old: Checkpoint | None, folder: Path, shapes: State) -> Chec
     if old is None:
         return None
     states = (
-        restored_state(run.path, part, named_arrays.with_seeds(shapes, len(part.alive)))
+        restored_state(run.path, part.state, named_arrays.with_seeds(shapes, len(part.alive)))
         for part in (old, new)
     )
     sums = {

@@ -60,16 +60,22 @@ def require_whole_replay(path: Path, arrays: Named, shapes: State) -> None:
     jax.tree.map(check, shapes, _laid_out(arrays, shapes), is_leaf=_is_replay)
 
 
-def fitted(arrays: Named, shapes: State) -> State:
+def restored_state(path: Path, arrays: Named, shapes: State) -> State:
     """A checkpoint's state, with each replay buffer grown to the size that more steps give it."""
 
     def grown(wanted: State, found: State) -> State:
         return _grown(found, wanted) if _is_replay(wanted) else found
 
-    state = jax.tree.map(grown, shapes, _laid_out(arrays, shapes), is_leaf=_is_replay)
-    structure: Any = jax.tree.structure(shapes)
-    leaves = zip(named_arrays.names(shapes), structure.flatten_up_to(state), strict=True)
-    return named_arrays.from_named({name: x for name, x in leaves if x is not None}, shapes)
+    try:
+        state = jax.tree.map(grown, shapes, _laid_out(arrays, shapes), is_leaf=_is_replay)
+        structure: Any = jax.tree.structure(shapes)
+        leaves = zip(named_arrays.names(shapes), structure.flatten_up_to(state), strict=True)
+        return named_arrays.from_named({name: x for name, x in leaves if x is not None}, shapes)
+    except ValueError as error:
+        raise UsageError(
+            f"The checkpoint in {path} does not fit the learner's state, so the code or data of "
+            f"the task or learner must have changed: {error}."
+        ) from error
 
 
 def _laid_out(arrays: Named, shapes: State) -> State:

@@ -1,4 +1,4 @@
-"""Take a folder for writing: a new one, or one that holds this same experiment."""
+"""Take a folder for a run: see that it is free, lock it, and start the run in it."""
 
 import contextlib
 import fnmatch
@@ -8,23 +8,17 @@ from pathlib import Path
 
 from metaopt._utils.checks import UsageError
 from metaopt._utils.files import PARTIAL_SUFFIX
-from metaopt.config import settings
 from metaopt.config.experiment import Experiment
-from metaopt.envs import rules
 from metaopt.runs import (
     checkpoints,
-    comparison,
     locks,
     manifests,
     metric_log,
-    migrations,
     snapshots,
     tensorboard,
     user_files,
 )
 from metaopt.runs.manifests import Manifest
-from metaopt.runs.run import Run
-from metaopt.types import Environment
 
 _LOCK = ".lock"
 # What systems, schedulers and loggers put in a folder before training starts.
@@ -34,28 +28,6 @@ _HARMLESS = (
     *("log", "logs", "log.txt", "*[._-]log.txt", "out.txt", "output.txt", "wandb", "mlruns"),
 )
 DERIVED = ("evaluation.json", "summary.png")  # What `metaopt train` adds at the end.
-
-
-def existing_run(path: Path, experiment: Experiment) -> Run | None:
-    """The run to go on with, or None if the folder is free. Anything else is refused, untouched.
-
-    The run may have fewer seeds or steps than `experiment`.
-    """
-    manifest = stored_manifest(path)
-    if manifest is None:
-        return None
-    return Run.known(path, manifest, as_stored(path, manifest, experiment))
-
-
-def as_stored(
-    path: Path, manifest: Manifest, asked: Experiment, env: Environment | None = None
-) -> Experiment:
-    """The folder's experiment, with its files where `asked` has them. Any other is refused."""
-    asked = migrations.keeping(asked, manifest["kept"])
-    wanted = settings.flattened(asked.to_settings())
-    stored = user_files.matched(manifest["experiment"], manifest["files"], wanted)
-    with rules.of_format(manifest["first_format"]):
-        return comparison.stored_experiment(path, manifest | {"experiment": stored}, asked, env)
 
 
 def stored_manifest(path: Path) -> Manifest | None:
@@ -104,11 +76,3 @@ def create(
     for name in (metric_log.FILE, *DERIVED):
         (path / name).unlink(missing_ok=True)
     return manifests.write(path, manifest, experiment, total_steps, files)
-
-
-def open_or_create(path: Path, experiment: Experiment, env: Environment, total_steps: int) -> Run:
-    """The folder's run, which is made if there is none. Hold the lock for this."""
-    if run := existing_run(path, experiment):
-        return run
-    manifest = create(path, manifests.new(experiment, env), experiment, total_steps, {})
-    return Run.known(path, manifest, experiment)

@@ -10,9 +10,11 @@ from metaopt._utils.checks import UsageError
 from metaopt.config import env_objects, settings, task_settings
 from metaopt.config.experiment import OBJECT_TASK, Experiment
 from metaopt.config.settings import Settings
+from metaopt.envs import rules
 from metaopt.envs.tasks import built_in_factory
+from metaopt.runs import folders, migrations, user_files
 from metaopt.runs.manifests import Manifest
-from metaopt.runs.run import env_on
+from metaopt.runs.run import Run, env_on
 from metaopt.types import Environment
 
 _SHOWN = 5
@@ -20,19 +22,31 @@ _UNSET = (None, "task")  # The latter is how TOML, which has no null, writes a d
 _GROWING = ("steps", "seeds")
 
 
+def existing_run(path: Path, experiment: Experiment) -> Run | None:
+    """The run to go on with, or None if the folder is free. Anything else is refused, untouched.
+
+    The run may have fewer seeds or steps than `experiment`.
+    """
+    if (manifest := folders.stored_manifest(path)) is None:
+        return None
+    with rules.of_format(manifest["first_format"]):
+        return Run.known(path, manifest, stored_experiment(path, manifest, experiment))
+
+
 def stored_experiment(
     path: Path, manifest: Manifest, asked: Experiment, env: Environment | None = None
 ) -> Experiment:
     """`asked`, with the steps and seeds of the folder's run, which may be fewer.
 
-    The settings that follow the task are the stored ones too. `env` is the task, if it was given
-    as an object.
+    The pins and the settings that follow the task are the stored ones too. `env` is the task, if
+    it was given as an object. Call this within the rules of the run's format.
 
     Raises:
         UsageError: Naming the settings in which the two differ.
     """
+    asked = migrations.keeping(asked, manifest["kept"])
     wanted = settings.flattened(asked.to_settings())
-    stored = manifest["experiment"]
+    stored = user_files.matched(manifest["experiment"], manifest["files"], wanted)
     if changed := _differing(settings.flattened(stored), wanted, "task", "learner.kind"):
         raise refusal(path, changed)
     # Building it fills in the settings that have been added since it was stored.
