@@ -4,7 +4,8 @@ Environments and agents handle one example, and a learner one seed. Batching is 
 """
 
 import dataclasses
-from typing import Any, Literal, NamedTuple, Protocol, get_args, runtime_checkable
+import math
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +13,8 @@ import numpy as np
 from flax import struct
 
 from metaopt._utils import checks
+from metaopt.families import NAMED, Family
+from metaopt.families.discrete import Choice
 from metaopt.spaces import Box as Box
 from metaopt.spaces import Discrete as Discrete
 from metaopt.spaces import MultiDiscrete as MultiDiscrete
@@ -23,7 +26,6 @@ Params = Any
 Memory = Any
 State = Any
 Distribution = Any  # A distrax distribution, or anything with sample, log_prob and mode.
-Forecast = Literal["bernoulli", "categorical", "normal", "lomax"]
 
 
 class _Unstated(float):
@@ -41,7 +43,8 @@ class Spec:
             keeps its own discount.
         truncates: Whether an episode can be cut short, so that learners have to bootstrap.
         forecast: Set on prediction tasks alone: the family in which a network predicts the
-            next observation. The action is then a guess at it, which the task ignores.
+            next observation, which is `bernoulli`, `categorical`, `normal`, `lomax`, or your own
+            `Family`. The action is then a guess at it, which the task ignores.
         hides_reward: Agents perceive a reward of 0, as in a POMDP whose rewards would give the
             hidden state away. Learners still learn from the true one.
 
@@ -55,7 +58,7 @@ class Spec:
     horizon: int
     discount: float = _Unstated(1.0)
     truncates: bool = True
-    forecast: Forecast | None = None
+    forecast: str | Family | None = None
     hides_reward: bool = False
 
     def __post_init__(self) -> None:
@@ -67,8 +70,28 @@ class Spec:
                 )
         object.__setattr__(self, "horizon", checks.whole("A Spec's horizon", self.horizon, 1))
         checks.fraction(discount=self.discount)
+        if isinstance(self.forecast, Family):
+            names = (name for name, family in NAMED.items() if family == self.forecast)
+            object.__setattr__(self, "forecast", next(names, self.forecast))
+        elif isinstance(self.forecast, type):
+            name = self.forecast.__name__
+            raise checks.UsageError(f"forecast must be an instance: write {name}() for {name}.")
+        elif self.forecast is not None:
+            checks.choice("forecast", self.forecast, NAMED)
+
+    @property
+    def family(self) -> Family:
+        """That of an agent's decisions: its predictions, or its choices among discrete actions."""
         if self.forecast is not None:
-            checks.choice("forecast", self.forecast, get_args(Forecast))
+            return NAMED[self.forecast] if isinstance(self.forecast, str) else self.forecast
+        if not isinstance(self.action, Discrete):
+            raise checks.UsageError("This needs a prediction task, or one with discrete actions.")
+        return Choice("action" if self.shows_observations else "arm")
+
+    @property
+    def shows_observations(self) -> bool:
+        """False on a bandit."""
+        return not isinstance(self.observation, Box) or math.prod(self.observation.shape) > 0
 
     @property
     def states_discount(self) -> bool:

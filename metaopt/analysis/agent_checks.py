@@ -2,13 +2,11 @@
 
 from typing import Any
 
-import distrax
 import jax
 import jax.numpy as jnp
 
 from metaopt._utils.checks import UsageError
 from metaopt._utils.fingerprints import notice_changes
-from metaopt.distributions import Lomax
 from metaopt.types import Box, Discrete, Policy, Space, Spec
 
 _KINDS = {True: "predicts observations", False: "chooses actions"}
@@ -19,6 +17,10 @@ def check_fit(policy: Policy, spec: Spec, who: str = "the agent") -> None:
     _check_interface(policy.agent, spec, who)
     if isinstance(getattr(policy.agent, "spec", None), Spec) and policy.agent.spec == spec:  # type: ignore[attr-defined]
         return
+    check_decision(policy, spec, who)
+
+
+def check_decision(policy: Policy, spec: Spec, who: str = "the agent") -> None:
     jax.eval_shape(lambda traced: _check_decision(traced, spec, who), policy)
 
 
@@ -43,22 +45,14 @@ def _form(space: Space) -> Any:
 
 def _check_decision(policy: Policy, spec: Spec, who: str) -> None:
     decision = policy.decide(jax.random.key(0), policy.initial_memory())
-    if isinstance(spec.action, Discrete):
-        coin = isinstance(decision, distrax.Bernoulli) and spec.forecast
-        size = 2 if coin else getattr(decision, "num_categories", None)
-        fits = size == spec.action.size and decision.batch_shape == ()
-        wanted = f"Categorical of {spec.action.size}"
-    elif spec.forecast:
-        expected = Lomax if spec.forecast == "lomax" else distrax.Normal
-        kind = getattr(decision, "components_distribution", decision)
-        fits, wanted = isinstance(kind, expected) and decision.batch_shape == (), expected.__name__
+    if spec.forecast or isinstance(spec.action, Discrete):
+        wanted = spec.family.misfit(decision, spec.action)
     else:
         shape = spec.action.zeros().shape
-        fits = (
-            hasattr(decision, "sample") and decision.sample(seed=jax.random.key(0)).shape == shape
-        )
-        wanted = f"distribution over actions of shape {shape}"
-    if not fits:
+        samples = hasattr(decision, "sample")  # It may be any library's, or no distribution.
+        fits = samples and decision.sample(seed=jax.random.key(0)).shape == shape
+        wanted = None if fits else f"distribution over actions of shape {shape}"
+    if wanted:
         shapes = [jnp.shape(leaf) for leaf in jax.tree.leaves(decision)]
         got = f"{type(decision).__name__} with arrays of shapes {shapes}"
         raise UsageError(f"Episode 0, step 0: {who} must decide one {wanted}, got a {got}.")

@@ -15,15 +15,13 @@ from metaopt.analysis import episodes as shared
 from metaopt.analysis.agent_checks import check_fit
 from metaopt.analysis.episodes import EPISODES, Episode, discounted_mean, play
 from metaopt.analysis.gap import gaps_of
-from metaopt.analysis.outputs import read_out
 from metaopt.bayes.optimum import Reference, optimum_of, regrets_along
 from metaopt.capabilities import Capabilities
-from metaopt.distributions import kl
 from metaopt.types import Agent, Array, Discrete, Distribution, Environment, Key, Policy
 
 
 class Examples(NamedTuple):
-    """Episodes [episode, time], with both agents' outputs [episode, time, k] as `read_out` has.
+    """Episodes [episode, time], with both agents' outputs [episode, time, k] of `Family.read_out`.
 
     Outputs are NaN after an episode's end.
     """
@@ -146,7 +144,7 @@ def shortfall_along(
     They are NaN on a decision task where nothing tells what an action is worth.
     """
     if env.spec.forecast:
-        return jnp.where(history.mask, kl(wanted, made), 0.0)
+        return jnp.where(history.mask, env.spec.family.kl(wanted, made), 0.0)
     if history.means is not None:
         worth = history.means
     elif judge is not None:
@@ -157,9 +155,9 @@ def shortfall_along(
     return jnp.where(history.mask, terms, 0.0)
 
 
-def outputs_of(decisions: Distribution, mask: Array) -> Array:
+def outputs_of(env: Environment, decisions: Distribution, mask: Array) -> Array:
     """Decisions [time] as numbers [time, k] to draw, and NaN after the episode's end."""
-    return jnp.where(mask[:, None], jax.vmap(read_out)(decisions), jnp.nan)
+    return jnp.where(mask[:, None], jax.vmap(env.spec.family.read_out)(decisions), jnp.nan)
 
 
 def examples(
@@ -175,7 +173,7 @@ def _examples(env: Environment, reference: Policy, policy: Policy, keys: Key) ->
     def episode(key: Key) -> Examples:
         history = play(env, policy, key)
         wanted, made = (
-            outputs_of(shared.replay(agent, key, history.percepts)[1], history.mask)
+            outputs_of(env, shared.replay(agent, key, history.percepts)[1], history.mask)
             for agent in (reference, policy)
         )
         return Examples(history, wanted, made)  # type: ignore[arg-type]

@@ -33,7 +33,8 @@ def evidence(env: Environment, optimal: Policy, episode: Episode) -> dict[str, A
     """What the supplied agent makes of one episode."""
     memories, decisions = rollout.replay(optimal, jax.random.key(0), episode.percepts)
     if env.spec.forecast:
-        return {"claimed": -decisions.log_prob(episode.outcomes).sum(where=episode.mask)}
+        losses = env.spec.family.log_loss(decisions, episode.outcomes)
+        return {"claimed": losses.sum(where=episode.mask)}
     agent: Any = optimal.agent
 
     def q_values(params: Params, memory: Memory) -> Array:

@@ -1,6 +1,7 @@
 """How training approaches the reference: beyond the trained horizon, and as a map of agents."""
 
 import contextlib
+import functools
 import itertools
 from collections.abc import Sequence
 
@@ -13,7 +14,7 @@ from metaopt._utils.checks import UsageError
 from metaopt.analysis import behaviour
 from metaopt.analysis import episodes as shared
 from metaopt.bayes.optimum import Reference, optimum_of, with_horizon
-from metaopt.distributions import jensen_shannon
+from metaopt.families import Family
 from metaopt.types import Array, Distribution, Environment, Key, Policy
 
 # Every pair of predictors is compared at each of these steps: 64 episodes of 20.
@@ -57,13 +58,13 @@ def distances(
     keys = shared.episode_keys(key, int(np.clip(_DISTANCE_STEPS // horizon, 1, episodes)))
     played = [shared.play_batch(env, policy, keys) for policy in policies]
     pairs = itertools.combinations([episodes.decisions for episodes in played], 2)
-    divergences = [float(_divergence(p, q, played[0].mask)) for p, q in pairs]
+    divergences = [float(_divergence(env.spec.family, p, q, played[0].mask)) for p, q in pairs]
     return distance.squareform(np.sqrt(divergences))
 
 
-@jax.jit
-def _divergence(p: Distribution, q: Distribution, mask: Array) -> Array:
-    by_step = jax.lax.map(lambda pair: jensen_shannon(*pair), (p, q))
+@functools.partial(jax.jit, static_argnums=0)
+def _divergence(family: Family, p: Distribution, q: Distribution, mask: Array) -> Array:
+    by_step = jax.lax.map(lambda pair: family.jensen_shannon(*pair), (p, q))
     return jnp.where(mask, by_step, 0.0).sum(-1).mean()
 
 

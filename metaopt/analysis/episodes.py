@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from metaopt import rollout
-from metaopt._utils import checks, families
+from metaopt._utils import checks, lazy
 from metaopt.capabilities import Capabilities
 from metaopt.rollout import prediction_percepts
 from metaopt.types import Array, Distribution, Environment, Key, Params, Percept, Policy
@@ -64,7 +64,7 @@ class Scripted:
         return memory + 1
 
     def decide(self, params: Params, key: Key, memory: Array) -> Distribution:
-        return families.Deterministic(params[memory])
+        return lazy.distrax.Deterministic(params[memory])
 
 
 def indifferent(env: Environment) -> Policy:
@@ -78,7 +78,7 @@ def play(env: Environment, policy: Policy, key: Key) -> Episode:
     if env.spec.forecast:
         observations, mask, lost = observations_of(env, key)
         percepts = prediction_percepts(observations)
-        return predicted(observations, mask, lost, replay(policy, key, percepts)[1])
+        return predicted(env, observations, mask, lost, replay(policy, key, percepts)[1])
     steps, mask = rollout.run_episode(env, policy, key)
     if Capabilities(env).arm_means:
         return pulled(env, steps, mask)
@@ -108,9 +108,9 @@ def lost_steps(diverged: Array, mask: Array) -> Array:
 
 
 def predicted(
-    observations: Array, mask: Array, lost: Array | None, decisions: Distribution
+    env: Environment, observations: Array, mask: Array, lost: Array | None, decisions: Distribution
 ) -> Episode:
-    losses = jnp.where(mask, -decisions.log_prob(observations), 0.0)
+    losses = jnp.where(mask, env.spec.family.log_loss(decisions, observations), 0.0)
     percepts = prediction_percepts(observations)
     return Episode(percepts, decisions, observations, losses, mask, lost=lost)
 

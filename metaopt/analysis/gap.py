@@ -10,15 +10,14 @@ import jax.numpy as jnp
 from metaopt import rollout
 from metaopt._utils.checks import UsageError
 from metaopt._utils.fingerprints import fingerprint
+from metaopt.analysis.agent_checks import check_decision
 from metaopt.analysis.divergence import Charge, charge_for
 from metaopt.analysis.episodes import Episode, discounted_mean, discounts, play
 from metaopt.bayes.optimum import Optimum, optimum_of, regrets_along
 from metaopt.bayes.policies import reference_players
-from metaopt.distributions import kl
-from metaopt.rollout import prediction_percepts
 from metaopt.types import Array, Distribution, Environment, Key, Memory, Percept, Policy
 
-__all__ = ["gap_function", "gaps_along", "play", "prediction_percepts", "reference_players"]
+__all__ = ["gap_function", "reference_players"]
 
 
 def gap_function(env: Environment) -> Callable[[Policy, Key], Array] | None:
@@ -53,6 +52,8 @@ def _episode_gaps(env: Environment, content: str) -> Callable[[Policy, Charge, P
     def episode_gaps(optimal: Policy, charge: Charge, policy: Policy, key: Key) -> Array:
         if fingerprint(env) != content:
             raise UsageError("The task has changed since this gap function was made. Make another.")
+        if env.spec.forecast:
+            check_decision(policy, env.spec)
         return gaps_of(env, optimal, play(env, policy, key), charge.regret)
 
     return episode_gaps
@@ -67,7 +68,7 @@ def gaps_of(env: Environment, optimal: Policy, episode: Episode, charge: float =
     gaps = jnp.where(episode.mask, gaps, 0.0)
     if episode.lost is None:
         return gaps
-    return gaps + episode.lost * discounts(env.spec.discount, len(gaps)) * charge
+    return gaps + jnp.where(episode.lost, discounts(env.spec.discount, len(gaps)) * charge, 0.0)
 
 
 def gaps_along(
@@ -81,7 +82,7 @@ def gaps_along(
     if env.spec.forecast:
         best = rollout.replay(optimal, jax.random.key(0), percepts)[1]
         # Step by step, as a mixture's KL needs a large array for each.
-        return jax.lax.map(lambda pair: kl(*pair), (best, decisions))
+        return jax.lax.map(lambda pair: env.spec.family.kl(*pair), (best, decisions))
     return discounted_mean(env, decisions, regrets_along(optimal, percepts))
 
 

@@ -16,7 +16,6 @@ from metaopt._utils.keys import Purpose, key_for
 from metaopt.analysis import episodes as shared
 from metaopt.analysis.behaviour import comparable
 from metaopt.analysis.projection import as_vector
-from metaopt.analysis.python_outputs import shows_observations
 from metaopt.bayes.optimum import optimum_of
 from metaopt.bayes.solving import TooLargeError
 from metaopt.envs.registry import make_env
@@ -105,7 +104,7 @@ def belief_episodes(
         (100, 20, 2)
     """
     task = make_env(env)
-    blank_start = bool(task.spec.forecast) or not shows_observations(task.spec)
+    blank_start = bool(task.spec.forecast) or not task.spec.shows_observations
     return _sampled(task, episodes, seed, optimal, driver, skips_opening=blank_start)
 
 

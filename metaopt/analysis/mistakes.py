@@ -1,8 +1,5 @@
 """The episodes in which an agent lost most, in plain Python values."""
 
-from typing import Any
-
-import distrax
 import jax
 import numpy as np
 
@@ -10,7 +7,6 @@ from metaopt import rollout
 from metaopt.analysis.episodes import Episode
 from metaopt.analysis.python_agents import history_of
 from metaopt.analysis.results import Mistake
-from metaopt.distributions import Lomax
 from metaopt.types import Distribution, Environment, Percept, Policy
 
 
@@ -40,8 +36,8 @@ class Worst:
                 step=step,
                 step_gap=float(gaps[episode, step]),
                 history=history_of(self._env.spec, seen),
-                decision=_describe(made),
-                optimal_decision=_describe(best),
+                decision=self._env.spec.family.describe(made),
+                optimal_decision=self._env.spec.family.describe(best),
             )
             self.mistakes.append(mistake)
         self.mistakes = sorted(self.mistakes, key=lambda m: -m.episode_gap)[: self._count]
@@ -50,15 +46,3 @@ class Worst:
 @jax.jit
 def _decisions(optimal: Policy, percepts: Percept) -> Distribution:
     return jax.vmap(lambda one: rollout.replay(optimal, jax.random.key(0), one)[1])(percepts)
-
-
-def _describe(decision: Distribution) -> Any:
-    if isinstance(decision, distrax.Bernoulli):
-        return [1 - float(decision.probs), float(decision.probs)]
-    if isinstance(decision, distrax.Categorical):
-        return decision.probs.tolist()
-    if isinstance(decision, Lomax):
-        return {"shape": float(decision.shape), "scale": float(decision.scale)}
-    if isinstance(getattr(decision, "components_distribution", None), Lomax):
-        return {"mean": float(decision.mean())}
-    return {"mean": float(decision.mean()), "variance": float(decision.variance())}

@@ -2,9 +2,10 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import distrax
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -13,8 +14,8 @@ from metaopt import rollout
 from metaopt._utils.checks import UsageError
 from metaopt.analysis import episodes
 from metaopt.analysis.episodes import Episode, Scripted
-from metaopt.analysis.python_outputs import as_decisions, one_for_each, read, shows_observations
 from metaopt.capabilities import Capabilities
+from metaopt.families.base import read_numbers
 from metaopt.types import Array, Discrete, Environment, Key, Percept, Policy, Spec, TimeStep
 
 
@@ -50,7 +51,7 @@ def history_of(spec: Spec, percepts: Percept) -> list:
     observations, actions, rewards, _ = (x.tolist() for x in percepts)
     if spec.forecast:
         return observations[1:]
-    if not shows_observations(spec):
+    if not spec.shows_observations:
         return list(zip(actions[1:], rewards[1:], strict=True))
     return [Step(observations[0]), *map(Step, observations[1:], actions[1:], rewards[1:])]
 
@@ -61,6 +62,7 @@ def ask(function: Callable, env: Environment, keys: Key, first: int, *, batched:
     world = (_Recorded if spec.forecast or Capabilities(env).arm_means else _Live)(env, keys)
     draws, null = np.asarray(_draws(keys, spec.horizon)), np.asarray(spec.action.zeros())
     actions = np.zeros((count, spec.horizon, *null.shape), null.dtype)
+    read = _read_action if _is_control(spec) else spec.family.read
     decided: dict[tuple[int, int], np.ndarray] = {}
     for group in [range(count)] if batched else [range(e, e + 1) for e in range(count)]:
         histories, running = world.begin(group), list(group)
@@ -71,11 +73,11 @@ def ask(function: Callable, env: Environment, keys: Key, first: int, *, batched:
             ):
                 answer = function(shown if batched else shown[0])
             with _malformed_at(f"Step {step}", answer):
-                answers = one_for_each(answer, count) if batched else [answer]
+                answers = _one_for_each(answer, count) if batched else [answer]
             for episode in running:
                 answer = answers[episode - group[0]]
                 with _malformed_at(f"Episode {first + episode}, step {step}", answer):
-                    decided[episode, step] = output = read(answer, spec)
+                    decided[episode, step] = output = read(answer, spec.action)
                 if not spec.forecast:
                     actions[episode, step] = _choose(spec, output, draws[episode, step])
             running = world.advance(group, running, step, actions, histories)
@@ -102,6 +104,30 @@ def _malformed_at(where: str, output: Any) -> Iterator[None]:
         yield
     except UsageError as error:
         raise UsageError(f"{where}: {error}, got {output!r:.200}.") from None
+
+
+def _one_for_each(outputs: Any, episodes: int) -> list[Any]:
+    """A batched function's outputs: a sequence or an array, or a dict of them."""
+    if isinstance(outputs, Mapping):
+        columns = [_one_for_each(column, episodes) for column in outputs.values()]
+        return [dict(zip(outputs, row, strict=True)) for row in zip(*columns, strict=True)]
+    outputs = getattr(outputs, "probs", outputs)  # A distribution or a tensor, of any library.
+    outputs = outputs.tolist() if hasattr(outputs, "tolist") else outputs
+    if not isinstance(outputs, list | tuple) or len(outputs) != episodes:
+        raise UsageError(f"a batched agent must return one output for each of {episodes} episodes")
+    return list(outputs)
+
+
+def _is_control(spec: Spec) -> bool:
+    """Whether a function returns the action itself, and not a distribution."""
+    return not (spec.forecast or isinstance(spec.action, Discrete))
+
+
+def _read_action(output: Any, space: Any) -> np.ndarray:
+    wanted = f"the agent must return an action of shape {space.shape}"
+    if (values := read_numbers(output, wanted)).shape != space.shape:
+        raise UsageError(wanted)
+    return values
 
 
 def _choose(spec: Spec, output: np.ndarray, draw: float) -> Any:
@@ -140,7 +166,7 @@ class _Live:
     """Steps the environment after each choice."""
 
     def __init__(self, env: Environment, keys: Key) -> None:
-        self._env, self._keys, self._shows = env, keys, shows_observations(env.spec)
+        self._env, self._keys, self._shows = env, keys, env.spec.shows_observations
         null, shape = TimeStep.make(env.spec.observation.zeros()), (len(keys), env.spec.horizon + 1)
         timesteps = jax.tree.map(lambda x: np.zeros(shape + x.shape, x.dtype), null)
         self.met = _Met(timesteps, np.zeros(shape, bool), np.zeros(shape, bool))
@@ -220,9 +246,10 @@ def _step(
 @functools.partial(jax.vmap, in_axes=(None, 0, 0))
 def as_episodes(env: Environment, key: Key, record: Record) -> Episode:
     """The episodes that `ask` played, in the form that a compiled agent's have."""
-    decisions = as_decisions(env.spec, jnp.asarray(record.outputs))
+    distribution = distrax.Deterministic if _is_control(env.spec) else env.spec.family.distribution
+    decisions = distribution(jnp.asarray(record.outputs))
     if env.spec.forecast:
-        return episodes.predicted(*episodes.observations_of(env, key), decisions)
+        return episodes.predicted(env, *episodes.observations_of(env, key), decisions)
     if record.met is None:
         steps, mask = rollout.run_episode(env, Policy(Scripted(), record.actions), key)
         return episodes.pulled(env, steps._replace(decision=decisions), mask)

@@ -272,7 +272,7 @@ def _simulate(
         ]
 
         def view(coordinates: Array, made: Distribution) -> View:
-            return View(jnp.where(mask[:, None], coordinates, jnp.nan), outputs_of(made, mask))
+            return View(jnp.where(mask[:, None], coordinates, jnp.nan), outputs_of(env, made, mask))
 
         errors, views = [], []
         for source, target in (0, 1), (1, 0):

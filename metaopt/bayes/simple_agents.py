@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from metaopt._utils import families
+from metaopt._utils import lazy
 from metaopt.rollout import select
 from metaopt.types import Agent, Array, Box, Discrete, Distribution, Key, Memory, Params, Percept
 
@@ -25,7 +25,9 @@ class Uniform:
         return memory
 
     def decide(self, params: Params, key: Key, memory: Array) -> Distribution:
-        return families.Categorical(logits=jnp.zeros(self.actions, jnp.float32), dtype=jnp.int32)
+        return lazy.distrax.Categorical(
+            logits=jnp.zeros(self.actions, jnp.float32), dtype=jnp.int32
+        )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,11 +49,11 @@ class RandomActions:
         space, shape = self.space, self.space.zeros().shape
         if not isinstance(space, Box):
             sizes = np.array(space.size if isinstance(space, Discrete) else space.sizes)
-            return families.Deterministic(jax.random.randint(key, shape, 0, sizes, jnp.int32))
+            return lazy.distrax.Deterministic(jax.random.randint(key, shape, 0, sizes, jnp.int32))
         low, high = jnp.asarray(space.low), jnp.asarray(space.high)
         uniform = jax.random.uniform(key, shape, jnp.float32, low, high)
         normal = jax.random.normal(key, shape, jnp.float32)
-        return families.Deterministic(jnp.where(jnp.isfinite(high - low), uniform, normal))
+        return lazy.distrax.Deterministic(jnp.where(jnp.isfinite(high - low), uniform, normal))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -75,7 +77,7 @@ class Unchanging:
 
 def best_actions(scores: Array) -> Distribution:
     """The action with the highest score [action], with ties split evenly."""
-    return families.Categorical(probs=is_best(scores).astype(jnp.float32), dtype=jnp.int32)
+    return lazy.distrax.Categorical(probs=is_best(scores).astype(jnp.float32), dtype=jnp.int32)
 
 
 def is_best(scores: Array) -> Array:

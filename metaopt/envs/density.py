@@ -10,9 +10,9 @@ import numpy as np
 
 from metaopt._utils import checks
 from metaopt._utils.checks import UsageError
-from metaopt._utils.families import MAX_SEPARATE_COMPONENTS
 from metaopt.envs import likelihoods
 from metaopt.envs.sampling import open_uniform
+from metaopt.families.continuous import MAX_SEPARATE_COMPONENTS
 from metaopt.types import Array, Key
 
 MAX_POINTS = 4096

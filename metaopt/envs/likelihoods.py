@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 from metaopt._utils import checks
 from metaopt.envs.sampling import Shape, open_uniform
-from metaopt.types import Array, Box, Discrete, Forecast, Key
+from metaopt.types import Array, Box, Discrete, Key
 
 MAX_CATEGORIES = 1000
 # A smaller rate would give observations whose sum overflows float32.
@@ -19,7 +19,7 @@ _MIN_RATE = 1e-30
 class Bernoulli:
     """The parameter is the probability of a 1."""
 
-    forecast: ClassVar[Forecast] = "bernoulli"
+    forecast: ClassVar[str] = "bernoulli"
     space: ClassVar[Discrete] = Discrete(2)
 
     def sample(self, key: Key, parameter: Array, size: Shape = ()) -> Array:
@@ -31,7 +31,7 @@ class Categorical:
     """The parameter is the vector of probabilities."""
 
     categories: int
-    forecast: ClassVar[Forecast] = "categorical"
+    forecast: ClassVar[str] = "categorical"
 
     def __post_init__(self) -> None:
         checks.count(2, MAX_CATEGORIES, categories=self.categories)
@@ -41,7 +41,8 @@ class Categorical:
         return Discrete(self.categories)
 
     def sample(self, key: Key, parameter: Array, size: Shape = ()) -> Array:
-        passed = open_uniform(key, size)[..., None] > jnp.cumsum(parameter[:-1])
+        draws = open_uniform(key, size)[..., None]
+        passed = draws > jax.lax.broadcast_to_rank(jnp.cumsum(parameter[:-1]), draws.ndim)
         return passed.sum(-1, dtype=jnp.int32)
 
 
@@ -49,7 +50,7 @@ class Categorical:
 class Exponential:
     """The parameter is the rate."""
 
-    forecast: ClassVar[Forecast] = "lomax"
+    forecast: ClassVar[str] = "lomax"
     space: ClassVar[Box] = Box((), low=0.0)
 
     def sample(self, key: Key, parameter: Array, size: Shape = ()) -> Array:
@@ -61,7 +62,7 @@ class Gaussian:
     """The parameter is the mean. The variance is known."""
 
     noise_variance: float = 1.0
-    forecast: ClassVar[Forecast] = "normal"
+    forecast: ClassVar[str] = "normal"
     space: ClassVar[Box] = Box(())
 
     def __post_init__(self) -> None:

@@ -10,10 +10,10 @@ import numpy as np
 
 from metaopt._utils import checks
 from metaopt._utils.checks import UsageError
-from metaopt._utils.families import MAX_SEPARATE_COMPONENTS
 from metaopt._utils.subclasses import follows
 from metaopt.envs import likelihoods, sampling
 from metaopt.envs.likelihoods import Likelihood
+from metaopt.families.continuous import MAX_SEPARATE_COMPONENTS
 from metaopt.types import Array, Key
 
 _MIN_GAMMA_SHAPE = 0.1

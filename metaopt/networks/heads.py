@@ -8,7 +8,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from metaopt.distributions import Lomax
 from metaopt.networks.config import NetworkConfig
 from metaopt.networks.layers import Mlp, ranked_like
 from metaopt.types import Array, Box, Discrete, Distribution, MultiDiscrete, Params, Spec
@@ -34,7 +33,7 @@ def action_units(space: Box) -> tuple[np.ndarray, np.ndarray]:
 
 
 class DecisionHead(nn.Module):
-    """Predictions are parametrised as in section B.2 of Mikulik et al.'s supplement.
+    """A prediction or a discrete policy is parametrised by its `Family`.
 
     A continuous policy is a Gaussian whose standard deviation does not depend on the
     features. It is not squashed: the rollout clips what the environment gets.
@@ -48,16 +47,9 @@ class DecisionHead(nn.Module):
         def outputs(size: int) -> Array:
             return head_mlp(self.config, size, _POLICY_GAIN, _LAYERS)(features)
 
-        forecast, action = self.spec.forecast, self.spec.action
-        if forecast == "bernoulli":
-            return distrax.Bernoulli(logits=outputs(1)[..., 0], dtype=jnp.int32)
-        if forecast == "normal":
-            mean, log_precision = jnp.unstack(outputs(2), axis=-1)
-            return distrax.Normal(mean, jnp.exp(-0.5 * log_precision))
-        if forecast == "lomax":
-            return Lomax(*jnp.unstack(jnp.exp(outputs(2)), axis=-1))
-        if isinstance(action, Discrete):
-            return distrax.Categorical(logits=outputs(action.size), dtype=jnp.int32)
+        action = self.spec.action
+        if self.spec.forecast or isinstance(action, Discrete):
+            return self.spec.family.head(outputs, action)
         if isinstance(action, MultiDiscrete):
             widest = max(action.sizes)
             logits = outputs(len(action.sizes) * widest).reshape(*features.shape[:-1], -1, widest)

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import gammaln
 
-from metaopt._utils import families
+from metaopt._utils import lazy
 from metaopt.bayes.stationary.gaussian_arms import GaussianArms
 from metaopt.envs import likelihoods, priors
 from metaopt.types import Array, Distribution
@@ -46,7 +46,7 @@ class DirichletCategorical:
         return belief + data
 
     def predictive(self, belief: Array) -> Distribution:
-        return families.Categorical(probs=belief, dtype=jnp.int32)
+        return lazy.distrax.Categorical(probs=belief, dtype=jnp.int32)
 
     def log_evidence(self, belief: Any, data: Array) -> Array:
         """The log probability of the data, less a term that no prior affects."""
@@ -64,7 +64,7 @@ class BetaBernoulli(DirichletCategorical):
 
     def predictive(self, belief: Array) -> Distribution:
         logits = jnp.log(belief[..., 0] / belief[..., 1])
-        return families.Bernoulli(logits=logits, dtype=jnp.int32)
+        return lazy.distrax.Bernoulli(logits=logits, dtype=jnp.int32)
 
     def mean(self, belief: Array) -> Array:
         return belief[..., 0] / belief.sum(-1)
@@ -84,7 +84,7 @@ class GammaExponential:
         return belief + data
 
     def predictive(self, belief: Array) -> Distribution:
-        return families.Lomax(belief[..., 0], belief[..., 1])
+        return lazy.distributions.Lomax(belief[..., 0], belief[..., 1])
 
     def log_evidence(self, belief: Any, data: Array) -> Array:
         (count, total), shape, rate = data, belief[..., 0], belief[..., 1]
@@ -109,7 +109,9 @@ class NormalNormal:
         return jnp.stack([mean + (total - count * mean) / precision, precision], -1)
 
     def predictive(self, belief: Array) -> Distribution:
-        return families.Normal(belief[..., 0], jnp.sqrt(1 / belief[..., 1] + self.noise_variance))
+        return lazy.distrax.Normal(
+            belief[..., 0], jnp.sqrt(1 / belief[..., 1] + self.noise_variance)
+        )
 
     def log_evidence(self, belief: Any, data: Array) -> Array:
         spread = 1 + data[1] / self.noise_variance / belief[..., 1]

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from metaopt._utils import families
+from metaopt._utils import lazy
 from metaopt.bayes.stationary import conjugate
 from metaopt.envs import priors
 from metaopt.envs.density import Density
@@ -93,14 +93,16 @@ class QuadraturePredictor(_Predictor):
         if isinstance(self.family, conjugate.NormalNormal):
             fit = self.family.log_likelihood(single(grid), memory)
             noise = np.full_like(grid, self.family.noise_variance**0.5)
-            components = families.Normal(single(grid), single(noise))
+            components = lazy.distrax.Normal(single(grid), single(noise))
         elif isinstance(self.family, conjugate.GammaExponential):
             fit = memory[0] * single(np.log(grid)) - memory[1] * single(grid)
-            components = families.Lomax(_EXPONENTIAL_SHAPE, single(_EXPONENTIAL_SHAPE / grid))
+            components = lazy.distributions.Lomax(
+                _EXPONENTIAL_SHAPE, single(_EXPONENTIAL_SHAPE / grid)
+            )
         else:
             heads, tails = single(np.log(grid)), single(np.log1p(-grid))
             fit = memory[0] * heads + memory[1] * tails
-            components = families.Bernoulli(logits=heads - tails)
+            components = lazy.distrax.Bernoulli(logits=heads - tails)
         return _mix(single(log_prior) + fit, components)
 
 
@@ -114,11 +116,11 @@ def optimal_predictor(prior: priors.Prior, horizon: int) -> Policy | None:
 
 
 def _mix(log_weights: Array, components: Distribution) -> Distribution:
-    if isinstance(components, families.Bernoulli):
+    if isinstance(components, lazy.distrax.Bernoulli):
         one = jax.nn.logsumexp(log_weights + jax.nn.log_sigmoid(components.logits))
         zero = jax.nn.logsumexp(log_weights + jax.nn.log_sigmoid(-components.logits))
-        return families.Bernoulli(logits=one - zero, dtype=jnp.int32)
-    if isinstance(components, families.Categorical):
+        return lazy.distrax.Bernoulli(logits=one - zero, dtype=jnp.int32)
+    if isinstance(components, lazy.distrax.Categorical):
         logits = jax.nn.logsumexp(log_weights[:, None] + components.logits, axis=0)
-        return families.Categorical(logits=logits, dtype=jnp.int32)
-    return families.MixtureSameFamily(families.Categorical(logits=log_weights), components)
+        return lazy.distrax.Categorical(logits=logits, dtype=jnp.int32)
+    return lazy.distrax.MixtureSameFamily(lazy.distrax.Categorical(logits=log_weights), components)

@@ -14,8 +14,8 @@ from metaopt.bayes.optimum import optimum_of
 from metaopt.bayes.sources.context_tree import VisitedPathsPredictor, WholeTreePredictor
 from metaopt.bayes.sources.enumeration import expected_log_loss
 from metaopt.cli.main import execute
-from metaopt.distributions import kl
 from metaopt.envs.sources.hmm import HiddenMarkov
+from metaopt.families import Categorical
 from metaopt.types import Percept
 
 KEY = jax.random.key(0)
@@ -245,7 +245,7 @@ def test_symbols_that_were_ruled_out_give_infinite_loss_and_no_nan():
     xs = jnp.array([0, 0, 1, 2, 1])
     decisions = replayed(optimum_of(never_two).policy, xs)[1]
     assert decisions.log_prob(xs).tolist() == [0, -np.inf, 0, -np.inf, 0]
-    assert not kl(decisions, decisions).any()
+    assert not Categorical().kl(decisions, decisions).any()
     prior = replayed(optimum_of(never_two).references["prior"], xs)[1]
     np.testing.assert_allclose(prior.probs[0], [0.5, 0.5, 0])
 
@@ -253,7 +253,7 @@ def test_symbols_that_were_ruled_out_give_infinite_loss_and_no_nan():
     decisions = replayed(optimum_of(make_env("rrxor")).policy, xs)[1]
     assert np.isneginf(decisions.log_prob(xs)).any()
     assert not np.isnan(decisions.log_prob(xs)).any()
-    assert not kl(decisions, decisions).any()
+    assert not Categorical().kl(decisions, decisions).any()
 
 
 @pytest.mark.parametrize("name", SOURCES)

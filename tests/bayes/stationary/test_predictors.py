@@ -5,11 +5,11 @@ import pytest
 from scipy import stats
 
 from metaopt import rollout
-from metaopt.analysis.gap import prediction_percepts
 from metaopt.bayes.stationary.predictors import optimal_predictor
 from metaopt.envs import likelihoods
 from metaopt.envs.density import Density
 from metaopt.envs.priors import Beta, Dirichlet, Gamma, Mixture, Normal
+from metaopt.rollout import prediction_percepts
 
 UNIT = (np.arange(20_000) + 0.5) / 20_000
 # Observations, a fine grid of parameters, and the likelihood.
