@@ -76,6 +76,14 @@ class Capabilities:
         """The `Optimum` of a built-in task, as `module:Class`."""
         return self.env.optimum_class if self.declaring_class("optimum_class") else None
 
+    @property
+    def prevalidated(self) -> bool:
+        """Its very class is known to follow the protocol, so `make_env` need not try it out.
+
+        That goes without saying for one that names an `optimum_class`.
+        """
+        return self.declaring_class("prevalidated", "optimum_class") is type(self.env)
+
     def declaring_class(self, *names: str) -> type | None:
         """The nearest of the environment's classes that itself defines one of `names`."""
         return next((cls for cls in type(self.env).__mro__ if vars(cls).keys() & names), None)

@@ -20,6 +20,7 @@ from metaopt.types import (
     TimeStep,
 )
 
+MAX_HORIZON = 10**9  # Steps are counted in int32.
 _BROKEN = 2**31 - 1  # The step count of an episode whose first observation was unreadable.
 
 

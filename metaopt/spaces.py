@@ -15,21 +15,15 @@ from metaopt._utils import checks
 HUGE = 1e16
 
 
-def _nested_tuples(value: Any) -> Any:
-    """Spaces must hash, which lists and arrays do not."""
-    value = value.tolist() if hasattr(value, "tolist") else value
-    return tuple(map(_nested_tuples, value)) if isinstance(value, list | tuple) else value
-
-
 def _is_index(value: Array, size: int | np.ndarray) -> Array:
     value = jnp.asarray(value)
     index = value.astype(jnp.int32)
     return ((index == value) & (index >= 0) & (index < size)).all()
 
 
-def _opened(bound: Any, sign: int) -> Any:
+def _infinite_if_huge(bound: Any, sign: int) -> Any:
     if isinstance(bound, tuple):
-        return tuple(_opened(entry, sign) for entry in bound)
+        return tuple(_infinite_if_huge(entry, sign) for entry in bound)
     return sign * float("inf") if sign * float(bound) >= HUGE else bound
 
 
@@ -112,8 +106,8 @@ class Box:
         object.__setattr__(self, "shape", shape)
         if any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves((self.low, self.high))):
             return
-        for name in ("low", "high"):
-            object.__setattr__(self, name, _nested_tuples(getattr(self, name)))
+        object.__setattr__(self, "low", checks.as_tuples(self.low))
+        object.__setattr__(self, "high", checks.as_tuples(self.high))
         try:
             low, high = (np.broadcast_to(np.asarray(x, float), shape) for x in self.bounds)
         except (TypeError, ValueError):
@@ -122,8 +116,8 @@ class Box:
             ) from None
         if not (low <= high).all():
             raise checks.UsageError(f"A Box's low must not exceed its high, got {self.bounds!r}.")
-        object.__setattr__(self, "low", _opened(self.low, -1))
-        object.__setattr__(self, "high", _opened(self.high, 1))
+        object.__setattr__(self, "low", _infinite_if_huge(self.low, -1))
+        object.__setattr__(self, "high", _infinite_if_huge(self.high, 1))
 
     @property
     def bounds(self) -> tuple[Any, Any]:

@@ -85,3 +85,9 @@ def flag(**values: Any) -> None:
     for name, value in values.items():
         if not isinstance(value, bool):
             raise UsageError(f"{name} must be true or false, got {value!r}.")
+
+
+def as_tuples(value: Any) -> Any:
+    """Lists and arrays as nested tuples, which hash. A named tuple stays what it is."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    return tuple(map(as_tuples, value)) if type(value) in (list, tuple) else value

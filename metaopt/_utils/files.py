@@ -61,3 +61,10 @@ def _plain(data: Any) -> Any:
     if isinstance(data, list | tuple):
         return [_plain(value) for value in data]
     return None if isinstance(data, float) and not math.isfinite(data) else data
+
+
+def open_text(path: Path, encoding: str | None = None, errors: str = "strict") -> IO[str]:
+    """A file that a user saved. By default it is UTF-8, -16 or -32, as its first bytes show."""
+    with path.open("rb") as file:
+        start = file.read(4)
+    return path.open(encoding=encoding or json.detect_encoding(start), errors=errors)

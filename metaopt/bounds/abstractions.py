@@ -8,7 +8,7 @@ import numpy as np
 
 from metaopt._utils import checks
 from metaopt._utils.checks import UsageError
-from metaopt.envs.finite import tables
+from metaopt.envs import tables
 from metaopt.envs.finite_mdp import FiniteMDP
 
 # Reachable pairs × actions × states: the transition probabilities of the product chain.

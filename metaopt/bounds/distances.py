@@ -11,7 +11,7 @@ import functools
 import numpy as np
 
 from metaopt.bounds import transport
-from metaopt.envs.finite import tables
+from metaopt.envs import tables
 
 # Eigenvalues below this share of the largest are rounding noise, and count as zero.
 _SINGULAR = 1e-12

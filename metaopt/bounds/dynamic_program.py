@@ -8,7 +8,7 @@ from scipy import sparse
 from scipy.sparse import linalg
 
 from metaopt.bounds.abstractions import Abstraction, reachable
-from metaopt.envs.finite import tables
+from metaopt.envs import tables
 from metaopt.envs.finite.planning import regrets, solve, solver
 from metaopt.envs.finite_mdp import FiniteMDP
 from metaopt.types import Array

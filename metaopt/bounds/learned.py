@@ -21,7 +21,7 @@ from metaopt.bayes.finite import optimal_player
 from metaopt.bounds.abstractions import Abstraction
 from metaopt.bounds.certificate import Certificate, certify
 from metaopt.bounds.dynamic_program import value_losses
-from metaopt.envs.finite import tables
+from metaopt.envs import tables
 from metaopt.envs.finite.tabular import Position, Tabular, default_horizon
 from metaopt.envs.finite_mdp import FiniteMDP
 from metaopt.types import Agent, Array, Distribution, Key, Memory, Params, Percept, Policy, TimeStep

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from metaopt._utils.checks import UsageError
 from metaopt.bounds.abstractions import Abstraction, Approximator, fit, window
-from metaopt.envs.finite import mdp_files, tables
-from metaopt.envs.finite_mdp import FiniteMDP
+from metaopt.envs import tables
+from metaopt.envs.finite_mdp import FiniteMDP, read_mdp
 
 
 class Problem(NamedTuple):
@@ -20,8 +20,8 @@ class Problem(NamedTuple):
 
 def load_problem(path: str | Path) -> Problem:
     """Read a JSON or NPZ file. The abstraction defaults to the identity; r̂ and P̂ to a fit."""
-    mdp, entries = mdp_files.read(path)
-    with mdp_files.naming(path):
+    with tables.user_file("MDP", path) as file:
+        mdp, entries = read_mdp(file)
         abstraction = _abstraction(mdp, entries)
         fitted = fit(mdp, abstraction)
         axes = ("memories", abstraction.memories), ("actions", mdp.actions), ("states", mdp.states)

@@ -1,16 +1,21 @@
-"""Finite MDPs, and their exact values."""
+"""Finite MDPs, their exact values, and their files, whose format docs/bounds.md describes."""
 
 import dataclasses
 import functools
 import hashlib
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from metaopt._utils import checks
-from metaopt.envs import rules
-from metaopt.envs.finite import tables
+from metaopt.envs import rules, tables
 from metaopt.envs.finite.planning import evaluate, regrets, solve
+
+_ABSTRACTION_KEYS = (
+    *("features", "window", "first_memory", "update", "memory_metric"),
+    *("approximate_rewards", "approximate_transitions"),
+)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -150,3 +155,11 @@ def _refuse_either_order(transitions: np.ndarray, rewards: np.ndarray) -> None:
             'order. Set `axes` to "SAS" for [state, action, next state], or to "ASS" for '
             "pymdptoolbox's [action, state, next state]."
         )
+
+
+def read_mdp(file: Path) -> tuple[FiniteMDP, dict[str, Any]]:
+    """The MDP in a JSON or NPZ file, and the entries about an abstraction, still unchecked."""
+    keys = (*(field.name for field in dataclasses.fields(FiniteMDP)), "axes", *_ABSTRACTION_KEYS)
+    entries = tables.read_entries(file, keys, required=("transitions", "rewards", "discount"))
+    abstraction = {key: entries.pop(key) for key in _ABSTRACTION_KEYS if key in entries}
+    return FiniteMDP(**entries), abstraction

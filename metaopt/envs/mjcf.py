@@ -14,7 +14,6 @@ from metaopt._utils import checks
 from metaopt.envs.adapters.common import flatten
 from metaopt.envs.control.physics.backends import make_physics
 from metaopt.envs.control.physics.scene import (
-    MAX_HORIZON,
     POST_CONSTRAINT_FIELDS,
     Physics,
     Readings,
@@ -23,7 +22,8 @@ from metaopt.envs.control.physics.scene import (
     load_model,
     vector,
 )
-from metaopt.envs.outputs import described, unpacked
+from metaopt.envs.validation import described, unpacked
+from metaopt.rollout import MAX_HORIZON
 from metaopt.types import Array, Box, Key, Spec, State, TimeStep
 
 # The MjData fields that all back ends compute at every step. Others can be silently stale.
@@ -60,6 +60,7 @@ class MjcfEnv:
     horizon: int
 
     slow_reset: ClassVar[bool] = True
+    prevalidated: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         checks.count(1, MAX_HORIZON, horizon=self.horizon)

@@ -4,24 +4,25 @@ import functools
 import importlib
 import inspect
 import os
+import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+import numpy as np
+
 from metaopt._utils import plugins
 from metaopt._utils.checks import UsageError, unknown
-from metaopt._utils.fingerprints import notice_changes
-from metaopt._utils.subclasses import follows
-from metaopt.envs import rules
-from metaopt.envs.extras import require
-from metaopt.envs.options import check_names, normalised, takes
+from metaopt._utils.extras import require
 from metaopt.envs.tasks import built_in_factory, task_names
-from metaopt.envs.validation import validate
-from metaopt.types import Environment, Spec
+from metaopt.envs.validation import check_environment
+from metaopt.types import Environment
 
 # Each of these modules has `make(name, **options)`, reached as `PREFIX:NAME`.
 _ADAPTERS = ("gymnasium", "gymnax", "brax", "playground")
+_ALWAYS_WHOLE = ("horizon", "max_episode_steps", "episode_length")
 
 
 def make_env(name: Any, /, **options: Any) -> Environment:
@@ -46,26 +47,26 @@ def make_env(name: Any, /, **options: Any) -> Environment:
         is_factory = inspect.isclass(name) or (callable(name) and not hasattr(name, "step"))
         if is_factory:
             return _from_factory(getattr(name, "__name__", repr(name)), name, options)
-        return as_environment(name, **options)
+        return _from_object(name, options)
     name = os.path.expanduser(name)  # noqa: PTH111  Most names are no paths, and must stay intact.
     prefix, _, rest = name.partition(":")
     if rest and prefix in _ADAPTERS:
         make = _adapter(prefix).make
-        return make(rest, **normalised(make, options, keep_arrays=True))
+        return make(rest, **_converted(make, options, keep_arrays=True))
     if plugins.is_reference(name):
         return _from_factory(name, plugins.resolve(name), options)
     factory = built_in_factory(name)
     if factory is None:
         raise unknown("task", name, task_names())
-    check_names(name, factory, options)
-    return factory(**normalised(factory, options))
+    _check_option_names(name, factory, options)
+    return factory(**_converted(factory, options))
 
 
-def as_environment(env: Any, /, **options: Any) -> Environment:
+def _from_object(env: Any, options: dict[str, Any]) -> Environment:
     """One of our environments as it is, or a Gymnasium one behind our protocol."""
     if _is_gymnasium(env):
         return _from_gymnasium(_adapter("gymnasium_copies").Copies(env), options)
-    _check_protocol("Got", env)
+    check_environment("Got", env)
     if options:
         raise UsageError(f"{env!r} is already built, so it takes no {', '.join(options)}.")
     return env
@@ -84,24 +85,24 @@ def _from_factory(name: str, factory: Any, options: dict[str, Any]) -> Environme
     spare = {
         option: value
         for option, value in options.items()
-        if option in ("horizon", "hide") and not takes(factory, option)
+        if option in ("horizon", "hide") and not _takes(factory, option)
     }
     own = {option: value for option, value in options.items() if option not in spare}
-    check_names(name, factory, own)
-    build = functools.partial(factory, **normalised(factory, own, keep_arrays=True))
+    _check_option_names(name, factory, own)
+    build = functools.partial(factory, **_converted(factory, own, keep_arrays=True))
     env = build()
     if _is_gymnasium(env):
         env.close()
         return _from_gymnasium(build, spare)
-    check_names(name, factory, spare)
-    _check_protocol(f"{name} returned", env)
+    _check_option_names(name, factory, spare)
+    check_environment(f"{name} returned", env)
     return env
 
 
 def _from_gymnasium(factory: Callable[[], Any], options: dict[str, Any]) -> Environment:
     adapt = functools.partial(_adapter("gymnasium").GymnasiumEnv, factory)
-    check_names("a Gymnasium environment", adapt, options)
-    return adapt(**normalised(adapt, options))
+    _check_option_names("a Gymnasium environment", adapt, options)
+    return adapt(**_converted(adapt, options))
 
 
 def _is_gymnasium(env: Any) -> bool:
@@ -113,16 +114,55 @@ def _is_gymnasium(env: Any) -> bool:
     return gymnasium is not None and isinstance(env, gymnasium.Env)
 
 
-def _check_protocol(origin: str, env: Any) -> None:
-    if hasattr(env, "observation_space") and not isinstance(getattr(env, "spec", None), Spec):
-        raise UsageError(
-            f"{origin} {env!r}, which is no gymnasium.Env. Convert an environment of the old Gym "
-            "with shimmy, and wrap one of gymnax in metaopt.envs.adapters.gymnax.GymnaxEnv."
-        )
-    if not follows(env, Environment):
-        raise UsageError(f"{origin} {env!r}, which lacks `spec`, `reset` or `step`.")
-    if not isinstance(env.spec, Spec):
-        raise UsageError(f"{origin} {env!r}, whose `spec` is no metaopt.types.Spec.")
-    notice_changes(env)
-    if rules.are_current() and not type(env).__module__.startswith("metaopt."):
-        validate(env)
+def _takes(factory: Callable[..., Any], option: str) -> bool:
+    parameters = inspect.signature(factory).parameters
+    return option in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+
+
+def _check_option_names(task: str, factory: Callable[..., Any], options: Mapping[str, Any]) -> None:
+    for option in options:
+        if not _takes(factory, option):
+            raise unknown(f"option of {task}:", option, inspect.signature(factory).parameters)
+
+
+def _converted(
+    factory: Callable[..., Any], options: Mapping[str, Any], *, keep_arrays: bool = False
+) -> dict[str, Any]:
+    """NumPy values become Python's, 30.0 becomes 30 where an int is wanted, and ~ is expanded.
+
+    With `keep_arrays`, lists and arrays become tuples only where the signature asks for one.
+    """
+    parameters = inspect.signature(factory).parameters
+    result = {}
+    for name, value in options.items():
+        wanted = {"int"} if name in _ALWAYS_WHOLE else _wanted_types(parameters.get(name))
+        is_array = isinstance(value, list) or (isinstance(value, np.ndarray) and value.ndim > 0)
+        wants_tuple = wanted & {"tuple", "Sequence"} and not wanted & {"ndarray", "Array"}
+        if keep_arrays and is_array and not wants_tuple:
+            result[name] = value
+        else:
+            result[name] = _plain(value, whole="int" in wanted and "float" not in wanted)
+    return result
+
+
+def _wanted_types(parameter: inspect.Parameter | None) -> set[str]:
+    """The names of the types in a parameter's annotation, or else that of its default."""
+    if parameter is None:
+        return set()
+    annotated = parameter.annotation is not parameter.empty
+    hint = parameter.annotation if annotated else type(parameter.default)
+    return set(re.findall(r"\w+", str(hint)))  # An annotation may be a string.
+
+
+def _plain(value: Any, *, whole: bool) -> Any:
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if type(value) in (list, tuple):
+        return tuple(_plain(item, whole=whole) for item in value)
+    if isinstance(value, float) and whole and value.is_integer():
+        return int(value)
+    if isinstance(value, Path):
+        return value.expanduser()
+    if isinstance(value, str) and value.startswith("~/"):
+        return str(Path(value).expanduser())
+    return value

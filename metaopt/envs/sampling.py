@@ -2,6 +2,7 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from metaopt.types import Array, Key
 
@@ -63,3 +64,14 @@ def dirichlet(key: Key, concentration: tuple[float, ...], size: Shape = ()) -> A
         order = sorted(range(len(concentration)), key=concentration.__getitem__)
         logits = logits[..., [order.index(category) for category in range(len(order))]]
     return jax.nn.softmax(logits)
+
+
+def thresholds(probabilities: np.ndarray) -> Array:
+    """Running totals along the last axis. They end at exactly 1, which no uniform draw reaches."""
+    totals = probabilities.cumsum(-1)
+    return jnp.asarray(totals / totals[..., -1:], jnp.float32)
+
+
+def category(uniform: Array, thresholds: Array) -> Array:
+    """The category that a uniform draw falls into, which never has a probability of 0."""
+    return (uniform >= thresholds).sum(dtype=jnp.int32)

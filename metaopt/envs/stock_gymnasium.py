@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from metaopt._utils import checks
-from metaopt.envs.extras import require
+from metaopt._utils.extras import require
 from metaopt.envs.registry import make_env
 from metaopt.envs.tasks import CONTROL
 from metaopt.types import Array, Key, Memory, Percept, Policy, Spec

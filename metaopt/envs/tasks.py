@@ -36,7 +36,7 @@ SOURCES = {
     "context_tree": Task("sources.context_tree:ContextTree"),
     "mess3": Task("sources.hmm:mess3"),
     "rrxor": Task("sources.hmm:rrxor"),
-    "hmm": Task("sources.hmm_files:read"),
+    "hmm": Task("sources.hmm:from_file"),
 }
 BANDITS = {
     "bandit_bernoulli_uniform": Task("bandits:bernoulli", alpha=1.0, beta=1.0),

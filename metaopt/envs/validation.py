@@ -1,4 +1,4 @@
-"""Try out a user's JAX environment, so that a mistake in it is named before training."""
+"""Check what a user's environment returns, so that a mistake is named before training."""
 
 from typing import Any
 
@@ -7,12 +7,30 @@ import jax.numpy as jnp
 import numpy as np
 
 from metaopt._utils.checks import UsageError
+from metaopt._utils.fingerprints import notice_changes
+from metaopt._utils.subclasses import follows
 from metaopt.capabilities import Capabilities
-from metaopt.envs.outputs import described, require_same_shapes, unpacked
-from metaopt.types import Array, Box, Discrete, Environment, Key, State, TimeStep
+from metaopt.envs import rules
+from metaopt.types import Array, Box, Discrete, Environment, Key, Spec, State, TimeStep
 
 _EPISODES = 32
 _STEPS = 100
+
+
+def check_environment(origin: str, env: Any) -> None:
+    """Refuse what is no `Environment`. `origin` begins the message, as in "f returned"."""
+    if hasattr(env, "observation_space") and not isinstance(getattr(env, "spec", None), Spec):
+        raise UsageError(
+            f"{origin} {env!r}, which is no gymnasium.Env. Convert an environment of the old Gym "
+            "with shimmy, and wrap one of gymnax in metaopt.envs.adapters.gymnax.GymnaxEnv."
+        )
+    if not follows(env, Environment):
+        raise UsageError(f"{origin} {env!r}, which lacks `spec`, `reset` or `step`.")
+    if not isinstance(env.spec, Spec):
+        raise UsageError(f"{origin} {env!r}, whose `spec` is no metaopt.types.Spec.")
+    notice_changes(env)
+    if rules.are_current() and not Capabilities(env).prevalidated:
+        validate(env)
 
 
 def validate(env: Environment) -> None:
@@ -41,25 +59,20 @@ def _check_shapes(env: Environment) -> None:
                 )
         return jax.tree.map(jnp.asarray, state), jnp.asarray(timestep.observation)
 
-    def both() -> None:
+    def reset_and_step() -> None:
         key = jax.random.key(0)
         state, first = checked(reset, env.reset(key))
         given = jax.tree.map(lambda leaf: leaf, state)  # `step` may write into its dicts.
         later, second = checked(step, env.step(key, given, env.spec.action.zeros()))
-        require_same_shapes(reset, state, step, later, "state")
-        pairs = [
-            (f"state{jax.tree_util.keystr(path)}", a, b)
-            for (path, a), b in zip(
-                jax.tree.leaves_with_path(state), jax.tree.leaves(later), strict=True
-            )
-        ]
+        require_same_shapes(reset, state, step, later)
+        pairs = _paired_leaves(state, later)
         if not env.spec.forecast:
             pairs.append(("observation", first, jnp.where(True, first, second)))
         for name, a, b in pairs:
             if a.dtype != b.dtype and not jax.typeof(a).weak_type:
                 raise UsageError(f"{reset} returns {name} as {a.dtype}, but {step} as {b.dtype}.")
 
-    jax.eval_shape(both)
+    jax.eval_shape(reset_and_step)
 
 
 def _check_values(env: Environment) -> None:
@@ -77,10 +90,8 @@ def _check_values(env: Environment) -> None:
             return (state, running), (timestep.observation, wrong)
 
         state, first = env.reset(key)
-        shown, wrong = (
-            jnp.asarray(first.observation)[None],
-            ~space.readable(first.observation)[None],
-        )
+        shown = jnp.asarray(first.observation)[None]
+        wrong = ~space.readable(first.observation)[None]
         if not steps:
             return shown, wrong
         later = jax.lax.scan(advance, (state, jnp.asarray(True)), jax.random.split(key, steps))[1]
@@ -105,3 +116,52 @@ def _random_action(env: Environment, key: Key) -> Array:
         return space.clip(jax.random.normal(key, space.shape))
     sizes = np.array(space.size if isinstance(space, Discrete) else space.sizes)
     return jax.random.randint(key, sizes.shape, 0, sizes, jnp.int32)
+
+
+def described(value: Any) -> str:
+    """A value with each array as its type and shape, as in `(float32 of shape (2,), {})`."""
+
+    class Shown(str):
+        __repr__ = str.__str__
+
+    def leaf(x: Any) -> Any:
+        return Shown(f"{x.dtype} of shape {x.shape}") if hasattr(x, "shape") else x
+
+    return f"{jax.tree.map(leaf, value)!r:.300}"
+
+
+def unpacked(method: str, result: Any, *names: str) -> tuple[Any, ...]:
+    """`result`, which must be a tuple with an entry for each name."""
+    if not isinstance(result, tuple | list) or len(result) != len(names):
+        raise UsageError(f"{method} must return ({', '.join(names)}), got {described(result)}.")
+    return tuple(result)
+
+
+def require_single(method: str, **values: Any) -> None:
+    for name, value in values.items():
+        sizes = [np.size(leaf) for leaf in jax.tree.leaves(value)]
+        if sizes != [1] or isinstance(value, dict):
+            advice = " Add up several objectives with weights." if name == "reward" else ""
+            raise UsageError(
+                f"{method} must return one number as `{name}`, got {described(value)}.{advice}"
+            )
+
+
+def require_same_shapes(reset: str, first: State, step: str, later: State) -> None:
+    """A compiled loop carries one structure of arrays, whose shapes cannot change."""
+    structure: Any = jax.tree.structure(first)
+    if structure != jax.tree.structure(later):
+        raise UsageError(
+            f"{reset} and {step} must return a state of one structure, got {described(first)} and "
+            f"{described(later)}."
+        )
+    for name, a, b in _paired_leaves(first, later):
+        if a.shape != b.shape:
+            raise UsageError(
+                f"{reset} returns {name} with the shape {a.shape}, but {step} with {b.shape}."
+            )
+
+
+def _paired_leaves(first: State, later: State) -> list[tuple[str, Any, Any]]:
+    pairs = zip(jax.tree.leaves_with_path(first), jax.tree.leaves(later), strict=True)
+    return [(f"state{jax.tree_util.keystr(path)}", a, b) for (path, a), b in pairs]

@@ -15,10 +15,10 @@ import jax
 import numpy as np
 
 from metaopt._utils.checks import UsageError
+from metaopt._utils.extras import require
 from metaopt._utils.files import PARTIAL_SUFFIX
 from metaopt.envs.control.locomotion import Locomotion
 from metaopt.envs.control.pendulum import Pendulum
-from metaopt.envs.extras import require
 from metaopt.envs.mjcf import MjcfEnv
 from metaopt.reports import outputs
 from metaopt.rollout import run_episode

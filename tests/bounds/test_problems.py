@@ -9,8 +9,7 @@ import pytest
 
 from metaopt._utils.checks import UsageError
 from metaopt.bounds import certify, load_problem
-from metaopt.envs import rules
-from metaopt.envs.finite import mdp_files
+from metaopt.envs import rules, tables
 
 ROWS = [[[1, 0, 0], [0, 0.5, 0.5]], [[0, 1, 0], [0, 0, 1]], [[0.25, 0.75, 0], [0, 0, 1]]]
 PLAIN = {"transitions": ROWS, "rewards": [[0, 1], [2, 3], [4, 5]], "discount": 0.9}
@@ -152,7 +151,7 @@ def test_no_pickle_is_loaded(tmp_path):
 
 
 def test_size_is_checked_before_parsing_or_unpacking(tmp_path, load, monkeypatch):
-    monkeypatch.setattr(mdp_files, "MAX_BYTES", 2**20)
+    monkeypatch.setattr(tables, "MAX_BYTES", 2**20)
     with pytest.raises(UsageError, match="2 MiB; the limit is 1 MiB"):
         load(b"x" * 2**21)
     np.savez_compressed(tmp_path / "mdp.npz", transitions=np.zeros(2**19))

@@ -9,9 +9,9 @@ import jax
 import jax.numpy as jnp
 
 from metaopt._utils import checks
+from metaopt._utils.extras import require
 from metaopt.envs.adapters.common import AdaptedState, flatten, lasting_types, time_step
-from metaopt.envs.control.physics.scene import MAX_HORIZON
-from metaopt.envs.extras import require
+from metaopt.rollout import MAX_HORIZON
 from metaopt.types import Array, Box, Key, Spec, State, TimeStep
 
 # These replay one cached first state, report time limits as terminations, or batch.
@@ -34,6 +34,7 @@ class BraxEnv:
     spec: Spec = dataclasses.field(init=False, repr=False)
 
     slow_reset: ClassVar[bool] = True
+    prevalidated: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         checks.count(1, MAX_HORIZON, horizon=self.horizon)

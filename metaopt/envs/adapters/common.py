@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 
 from metaopt._utils.checks import UsageError
-from metaopt.envs.outputs import require_same_shapes, require_single
+from metaopt.envs.validation import require_same_shapes, require_single
 from metaopt.types import Array, Space, State, TimeStep
 
 
@@ -38,7 +38,7 @@ def lasting_types(reset: Callable[[], State], step: Callable[[State], State]) ->
     types = jax.tree.map(widened, first, first)
     while True:  # One step can pass a wider type on to the next.
         later = jax.eval_shape(step, types)
-        require_same_shapes("reset", types, "step", later, "state")
+        require_same_shapes("reset", types, "step", later)
         wider = jax.tree.map(widened, types, later)
         if jax.tree.leaves(wider) == jax.tree.leaves(types):
             return types

@@ -16,8 +16,8 @@ from metaopt.envs.adapters.gymnasium_batches import HANDLE_SIZE, Batches
 from metaopt.envs.adapters.gymnasium_checks import refuse_running_statistics
 from metaopt.envs.adapters.gymnasium_copies import Factory, generators, layers
 from metaopt.envs.adapters.gymnasium_spaces import Actions, Observations
-from metaopt.envs.control.physics.scene import MAX_HORIZON
 from metaopt.envs.host_calls import host_call
+from metaopt.rollout import MAX_HORIZON
 from metaopt.types import Array, Key, Spec, TimeStep
 
 DEFAULT_HORIZON = 10_000  # For an environment with no time limit of its own.
@@ -50,6 +50,7 @@ class GymnasiumEnv:
         (2,)
     """
 
+    prevalidated = True
     on_host = True  # See `capabilities.HostEnvironment`.
 
     def __init__(

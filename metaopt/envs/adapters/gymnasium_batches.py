@@ -20,7 +20,7 @@ from metaopt.envs import rules
 from metaopt.envs.adapters.gymnasium_checks import watched
 from metaopt.envs.adapters.gymnasium_copies import Factory, reseed
 from metaopt.envs.adapters.gymnasium_spaces import Actions, Observations
-from metaopt.envs.outputs import require_single
+from metaopt.envs.validation import require_single
 from metaopt.spaces import HUGE
 
 HANDLE_SIZE = 6

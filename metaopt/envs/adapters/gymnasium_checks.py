@@ -12,7 +12,7 @@ from gymnasium.utils.env_checker import data_equivalence
 
 from metaopt._utils.checks import UsageError
 from metaopt.envs.adapters.gymnasium_copies import Factory, generators, layers, reseed
-from metaopt.envs.outputs import unpacked
+from metaopt.envs.validation import unpacked
 
 _RESULTS = {
     "reset": ("observation", "info"),

@@ -13,7 +13,7 @@ from gymnasium import spaces
 from metaopt._utils import checks
 from metaopt._utils.checks import UsageError
 from metaopt.envs import rules
-from metaopt.envs.outputs import described
+from metaopt.envs.validation import described
 from metaopt.types import Box, Discrete, MultiDiscrete, Space
 
 Reader = Callable[[Any], Any]

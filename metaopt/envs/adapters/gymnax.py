@@ -2,19 +2,18 @@
 
 import dataclasses
 import functools
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from metaopt._utils import checks
+from metaopt._utils.extras import require
 from metaopt.envs import rules
 from metaopt.envs.adapters.common import AdaptedState, flatten, lasting_types, time_step
-from metaopt.envs.control.physics.scene import MAX_HORIZON
-from metaopt.envs.extras import require
-from metaopt.envs.outputs import unpacked
-from metaopt.envs.validation import validate
+from metaopt.envs.validation import unpacked, validate
+from metaopt.rollout import MAX_HORIZON
 from metaopt.types import Array, Box, Discrete, Key, Space, Spec, State, TimeStep
 
 
@@ -33,6 +32,8 @@ class GymnaxEnv:
     env: Any
     params: Any = None
     discrete_observations: bool | None = None
+
+    prevalidated: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         base = require("gymnax.environments.environment", "adapters").Environment

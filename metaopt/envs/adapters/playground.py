@@ -1,15 +1,15 @@
 """MuJoCo Playground environments, as `playground:NAME` or around an instance of your own."""
 
 import dataclasses
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import numpy as np
 
 from metaopt._utils import checks
+from metaopt._utils.extras import require
 from metaopt.envs import rules
 from metaopt.envs.adapters.brax import BraxEnv
-from metaopt.envs.extras import require
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -22,6 +22,8 @@ class PlaygroundEnv(BraxEnv):
 
     _: dataclasses.KW_ONLY
     horizon: int = None  # type: ignore[assignment]
+
+    prevalidated: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         config = getattr(self.env, "_config", {}) if rules.are_current() else {}

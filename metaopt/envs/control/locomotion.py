@@ -12,9 +12,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from metaopt._utils import checks
+from metaopt._utils.extras import require
 from metaopt.envs.control.physics.backends import make_physics, resolve_backend
 from metaopt.envs.control.physics.scene import (
-    MAX_HORIZON,
     Physics,
     Readings,
     Scene,
@@ -23,7 +23,7 @@ from metaopt.envs.control.physics.scene import (
     vector,
 )
 from metaopt.envs.control.robots import ROBOTS, Robot
-from metaopt.envs.extras import require
+from metaopt.rollout import MAX_HORIZON
 from metaopt.types import Array, Box, Key, Spec, State, TimeStep
 
 _VELOCITIES = ("qvel", "cvel")
@@ -47,6 +47,7 @@ class Locomotion:
     horizon: int
 
     slow_reset: ClassVar[bool] = True
+    prevalidated: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         checks.flag(hide_velocities=self.hide_velocities)

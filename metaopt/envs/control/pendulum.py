@@ -9,7 +9,8 @@ import numpy as np
 
 from metaopt._utils import checks
 from metaopt.envs.control.physics.backends import BACKENDS
-from metaopt.envs.control.physics.scene import MAX_HORIZON, vector
+from metaopt.envs.control.physics.scene import vector
+from metaopt.rollout import MAX_HORIZON
 from metaopt.types import Array, Box, Key, Spec, TimeStep
 
 _GRAVITY = 10.0
@@ -31,6 +32,7 @@ class Pendulum:
     hide_velocities: bool = False
     horizon: int = 200
 
+    prevalidated: ClassVar[bool] = True
     backend: ClassVar[str] = "jax"
     gymnasium_id: ClassVar[str] = "Pendulum-v1"
     seconds_per_step: ClassVar[float] = _SECONDS_PER_STEP

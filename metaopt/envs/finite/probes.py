@@ -1,6 +1,7 @@
 """Tiny tasks with known answers, to check that a learner works at all."""
 
 import dataclasses
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -18,6 +19,8 @@ class DelayedReward:
     """
 
     delay: int = 3
+
+    prevalidated: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         checks.count(1, 1000, delay=self.delay)

@@ -10,9 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from metaopt._utils import checks
-from metaopt.envs import rules
-from metaopt.envs.finite import mdp_files
-from metaopt.envs.finite_mdp import FiniteMDP
+from metaopt.envs import rules, tables
+from metaopt.envs.finite_mdp import FiniteMDP, read_mdp
 from metaopt.types import Array, Discrete, Key, Spec, TimeStep
 
 # The discount at which the rest of an endless episode counts for no more than rounding does.
@@ -21,11 +20,13 @@ LONGEST_HORIZON = 15_000
 _HORIZON_BEFORE_FORMAT_3 = 100
 
 
-def default_horizon(discount: float) -> int:
-    """The steps until the discount has fallen to a negligible weight, or else the longest."""
-    if discount**LONGEST_HORIZON > NEGLIGIBLE_WEIGHT:
-        return LONGEST_HORIZON
-    return math.ceil(math.log(NEGLIGIBLE_WEIGHT, discount)) if discount else 1
+def default_horizon(
+    discount: float, weight: float = NEGLIGIBLE_WEIGHT, longest: int = LONGEST_HORIZON
+) -> int:
+    """The steps until the discount has fallen to `weight`, or else the `longest`."""
+    if discount**longest > weight:
+        return longest
+    return math.ceil(math.log(weight, discount)) if discount else 1
 
 
 class Position(NamedTuple):
@@ -105,4 +106,6 @@ def finite_mdp(*, path: str | Path | None = None, horizon: int | None = None) ->
         raise checks.UsageError(
             f"finite_mdp needs the option `path`, the name of a JSON or NPZ file; got {path!r}."
         )
-    return Tabular(mdp_files.read(path)[0], horizon)  # type: ignore[arg-type]
+    with tables.user_file("MDP", path) as file:
+        mdp, _ = read_mdp(file)
+    return Tabular(mdp, horizon)  # type: ignore[arg-type]

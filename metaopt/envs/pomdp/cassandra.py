@@ -1,8 +1,6 @@
 """Read a POMDP in Cassandra's `.POMDP` format. docs/pomdps.md lists the forms."""
 
-import io
 import itertools
-import json
 import re
 from collections.abc import Iterable
 from pathlib import Path
@@ -12,6 +10,7 @@ from scipy import sparse
 
 from metaopt._utils import checks
 from metaopt._utils.checks import UsageError
+from metaopt._utils.files import open_text
 from metaopt.envs import rules
 from metaopt.envs.pomdp import model
 from metaopt.envs.pomdp.model import Pomdp, Rows
@@ -26,6 +25,7 @@ from metaopt.envs.pomdp.statements import (
     is_number,
     statements,
 )
+from metaopt.envs.tables import ROUNDING, check_bytes
 
 _FOREIGN_COMMENT = re.compile(r"//|/\*|^(%|;|--|<!--)")
 _COSTS = ("cost", "costs")
@@ -35,11 +35,10 @@ Index = int | slice
 
 def read(path: Path, discount: float | None = None) -> Pomdp:
     """The POMDP in a file. `discount` takes the place of the file's."""
-    model.check_file_size(path)
-    content = path.read_bytes()
+    check_bytes(path.stat().st_size, model.MAX_BYTES)
     # Bytes that do not decode, as in old comments, are kept apart from each other and harmless.
-    text = io.TextIOWrapper(io.BytesIO(content), json.detect_encoding(content), "backslashreplace")
-    return parse(text, discount)
+    with open_text(path, errors="backslashreplace") as lines:
+        return parse(lines, discount)
 
 
 def parse(lines: Iterable[str], discount: float | None = None) -> Pomdp:
@@ -159,8 +158,8 @@ class _Preamble:
         named = all(word in states for word in words) and len(words) != states.count
         numeric = not words or (is_number(words[0]) and not named)
         if statement.keyword == "start" and numeric and not one_index:
-            start = statement.numbers(states.count, 0, 1 + model.ROUNDING)
-            if abs(start.sum() - 1) > model.ROUNDING:
+            start = statement.numbers(states.count, 0, 1 + ROUNDING)
+            if abs(start.sum() - 1) > ROUNDING:
                 raise fault(statement.line, f"`start:` sums to {start.sum():.6g}, not 1.")
             return start / start.sum()
         listed = np.zeros(states.count, bool)
@@ -217,14 +216,14 @@ class _Probabilities:
         self._table.write(rows[..., None], columns, row[columns])
 
     def _numbers(self, statement: Statement, count: int) -> np.ndarray:
-        return statement.numbers(count, 0, 1 + model.ROUNDING)
+        return statement.numbers(count, 0, 1 + ROUNDING)
 
     def matrix(self) -> sparse.csr_array:
         """[action × state, column], with rows that sum to 1."""
         matrix = self._table.matrix()
         rows = np.arange(self._rows.size).repeat(np.diff(matrix.indptr))
         sums = np.bincount(rows, matrix.data, self._rows.size)
-        wrong = np.abs(sums - 1) > model.ROUNDING
+        wrong = np.abs(sums - 1) > ROUNDING
         if wrong.any():
             self._refuse(int(wrong.argmax()), sums[wrong.argmax()])
         matrix.data /= sums[rows]

@@ -3,7 +3,7 @@
 import numpy as np
 
 from metaopt._utils import checks
-from metaopt.envs.pomdp.tables import from_tables
+from metaopt.envs.pomdp.dense import from_tables
 from metaopt.envs.pomdp.task import PomdpTask, as_task
 
 MAX_CORRIDOR = 1_000

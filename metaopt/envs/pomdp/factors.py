@@ -12,6 +12,7 @@ from metaopt._utils.checks import UsageError
 from metaopt.envs.pomdp import model
 from metaopt.envs.pomdp.overrides import Overrides
 from metaopt.envs.pomdp.statements import is_number
+from metaopt.envs.tables import ROUNDING
 
 Role = Literal["state", "action", "next state", "observation"]
 # For each role, the flat index that holds the values of all its variables.
@@ -92,7 +93,7 @@ class Factor:
         self._table.write(rows[row, :, None], columns[column, None], values)
 
     def _numbers(self, words: Sequence[str], count: int) -> np.ndarray:
-        limits = (0, 1 + model.ROUNDING) if self.children else (-model.MAX_REWARD, model.MAX_REWARD)
+        limits = (0, 1 + ROUNDING) if self.children else (-model.MAX_REWARD, model.MAX_REWARD)
         for word in words:
             if not (is_number(word) and limits[0] <= float(word) <= limits[1]):
                 raise UsageError(
@@ -115,7 +116,7 @@ class Factor:
         matrix, count = self._table.matrix(), len(next(iter(assignments.values())))
         rows = np.broadcast_to(combined(self.parents, assignments), count)
         sums = matrix.sum(1)[rows]
-        if (wrong := np.abs(sums - 1) > model.ROUNDING).any():
+        if (wrong := np.abs(sums - 1) > ROUNDING).any():
             self._refuse(int(rows[wrong.argmax()]), sums[wrong.argmax()])
         model.check_entries("product of the tables", int(np.diff(matrix.indptr)[rows].sum()))
         entries = matrix[rows].tocoo()

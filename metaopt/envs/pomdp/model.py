@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import hashlib
 import math
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,8 +17,6 @@ MAX_ENTRIES = 30_000_000
 MAX_BYTES = 128 * 2**20
 # The environment pays rewards in float32, and learners square them.
 MAX_REWARD = 1e15
-# A row of probabilities that were rounded to three decimals may miss 1 by this much.
-ROUNDING = 5e-3
 
 
 def check_counts(**counts: int) -> None:
@@ -34,11 +31,6 @@ def check_entries(table: str, *shape: int) -> None:
     if math.prod(shape) > MAX_ENTRIES:
         product = " × ".join(f"{length:,}" for length in shape)
         raise UsageError(f"The {table} need {product} entries; the limit is {MAX_ENTRIES:,}.")
-
-
-def check_file_size(path: Path) -> None:
-    if (size := path.stat().st_size) > MAX_BYTES:
-        raise UsageError(f"It holds {size / 2**20:,.0f} MiB; the limit is {MAX_BYTES >> 20} MiB.")
 
 
 class Rows(NamedTuple):

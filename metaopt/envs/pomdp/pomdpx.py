@@ -9,11 +9,11 @@ import numpy as np
 
 from metaopt._utils import checks
 from metaopt._utils.checks import UsageError
-from metaopt.envs.finite.mdp_files import naming
 from metaopt.envs.pomdp import model
 from metaopt.envs.pomdp.factors import Factor, Role, Variable, combined, product
 from metaopt.envs.pomdp.model import Pomdp, Rows
 from metaopt.envs.pomdp.statements import is_number
+from metaopt.envs.tables import check_bytes, errors_about
 
 # For each role: its element, the attribute with its name, and the prefix of numbered values.
 _DECLARATIONS: dict[Role, tuple[str, str, str]] = {
@@ -35,7 +35,7 @@ _SECTIONS = (
 
 def read(path: Path, discount: float | None = None) -> Pomdp:
     """The flat POMDP of a file. `discount` takes the place of the file's."""
-    model.check_file_size(path)
+    check_bytes(path.stat().st_size, model.MAX_BYTES)
     try:
         root = ElementTree.parse(path).getroot()
     except (ElementTree.ParseError, LookupError, ValueError) as error:
@@ -113,7 +113,7 @@ class _File:
             name = element.get(attribute, "").strip()
             if not name or name in self._variables:
                 raise UsageError(f"Each <{tag}> needs a {attribute} of its own, got {name!r:.40}.")
-            with naming(name):
+            with errors_about(name):
                 self._variables[name] = Variable(name, role, _values(element, prefix), stride)
             stride *= self._variables[name].size
         return stride
@@ -186,7 +186,7 @@ class _File:
     def _factor(self, element: Element, role: Role | None, parents: tuple[Role, ...]) -> Factor:
         if not (names := _words(element, "Var")):
             raise UsageError(f"A <{element.tag}> has an empty <Var>.")
-        with naming(f"The <{element.tag}> of {' '.join(names)}"):
+        with errors_about(f"The <{element.tag}> of {' '.join(names)}"):
             given = [name for name in _words(element, "Parent") if name != "null"]
             factor = Factor(
                 [self._variable(name, parents) for name in given],
@@ -201,7 +201,7 @@ class _File:
             _allow(parameter, "Entry")
             for entry in parameter:
                 instance = _words(entry, "Instance")
-                with naming(f"the instance `{' '.join(instance):.200}`"):
+                with errors_about(f"the instance `{' '.join(instance):.200}`"):
                     factor.add(instance, _words(entry, "ProbTable" if role else "ValueTable"))
         return factor
 

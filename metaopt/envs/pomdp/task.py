@@ -2,10 +2,8 @@
 
 import dataclasses
 import hashlib
-import math
 import os
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
 import jax
@@ -15,9 +13,11 @@ import numpy as np
 from metaopt._utils import checks
 from metaopt._utils.checks import UsageError
 from metaopt.envs import rules
-from metaopt.envs.finite.mdp_files import naming
-from metaopt.envs.pomdp import cassandra, pomdpx, tables
+from metaopt.envs.finite.tabular import default_horizon
+from metaopt.envs.pomdp import cassandra, dense, pomdpx
 from metaopt.envs.pomdp.model import Pomdp
+from metaopt.envs.sampling import category, thresholds
+from metaopt.envs.tables import user_file
 from metaopt.types import Array, Discrete, Key, Spec, TimeStep
 
 # By default an episode is truncated where the discount has fallen to this, or at the longest.
@@ -26,7 +26,7 @@ LONGEST_DEFAULT_HORIZON = 10_000
 # With no discount to follow, and in runs from before format 3, the longest is this.
 _SHORT_HORIZON = 1_000
 MAX_HORIZON = 100_000
-_READERS = {".json": tables, ".npz": tables, ".pomdpx": pomdpx, ".xml": pomdpx}
+_READERS = {".json": dense, ".npz": dense, ".pomdpx": pomdpx, ".xml": pomdpx}
 
 
 class Hidden(NamedTuple):
@@ -89,7 +89,7 @@ class PomdpTask:
         )
 
     def reset(self, key: Key) -> tuple[Hidden, TimeStep]:
-        state = _draw(jax.random.uniform(key, dtype=jnp.float32), _thresholds(self.model.start))
+        state = category(jax.random.uniform(key, dtype=jnp.float32), thresholds(self.model.start))
         symbol = jnp.asarray(self.model.first_symbols, jnp.int32)[state]
         return Hidden(state, jnp.zeros((), jnp.int32)), TimeStep.make(symbol)
 
@@ -97,9 +97,9 @@ class PomdpTask:
         model = self.model
         moves, shows = model.transitions, model.emissions
         to_move, to_show = jax.random.uniform(key, (2,), jnp.float32)
-        move = _draw(to_move, _thresholds(moves.probabilities)[hidden.state, action])
+        move = category(to_move, thresholds(moves.probabilities)[hidden.state, action])
         state = jnp.asarray(moves.columns)[hidden.state, action, move]
-        shown = _draw(to_show, _thresholds(shows.probabilities)[action, state])
+        shown = category(to_show, thresholds(shows.probabilities)[action, state])
         symbol = jnp.asarray(shows.columns)[action, state, shown]
 
         _, _, by_move, by_symbol = model.rewards.shape
@@ -110,15 +110,6 @@ class PomdpTask:
         return Hidden(state, time), TimeStep.make(symbol, reward, terminated, truncated)
 
 
-def _thresholds(probabilities: np.ndarray) -> Array:
-    # Summed in float64, so that the last is exactly 1 in float32, which no draw reaches.
-    return jnp.asarray(probabilities.cumsum(-1), jnp.float32)
-
-
-def _draw(uniform: Array, thresholds: Array) -> Array:
-    return (uniform >= thresholds).sum(dtype=jnp.int32)
-
-
 def as_task(model: Pomdp, horizon: int | None = None) -> PomdpTask:
     """The model as an environment. By default, its episodes last until the rest matters little."""
     if horizon is not None:
@@ -126,10 +117,7 @@ def as_task(model: Pomdp, horizon: int | None = None) -> PomdpTask:
     longest = LONGEST_DEFAULT_HORIZON
     if model.discount == 1 or not rules.are_current():
         longest = _SHORT_HORIZON
-    if model.discount**longest > NEGLIGIBLE_WEIGHT:
-        return PomdpTask(model, longest)
-    steps = math.log(NEGLIGIBLE_WEIGHT, model.discount) if model.discount else 1
-    return PomdpTask(model, math.ceil(steps))
+    return PomdpTask(model, default_horizon(model.discount, NEGLIGIBLE_WEIGHT, longest))
 
 
 def pomdp(
@@ -170,7 +158,7 @@ def pomdp(
                 "pomdp needs the option `path` (with an experiment, --set=env.path=FILE), or else "
                 "transitions, observations, rewards and discount."
             )
-        model = tables.from_tables(transitions, observations, rewards, discount, start)
+        model = dense.from_tables(transitions, observations, rewards, discount, start)
         return as_task(model, horizon)
     if any(table is not None for table in (transitions, observations, rewards, start)):
         raise UsageError("pomdp takes either `path` or tables, but was given both.")
@@ -180,8 +168,5 @@ def pomdp(
 def _read(path: str | os.PathLike[str], discount: float | None) -> Pomdp:
     if not isinstance(path, str | os.PathLike):
         raise UsageError(f"path must be the name of a file, got {path!r}.")
-    file = Path(path).expanduser()
-    if not file.is_file():
-        raise UsageError(f"There is no POMDP file at {file}.")
-    with naming(file):
+    with user_file("POMDP", path) as file:
         return _READERS.get(file.suffix.lower(), cassandra).read(file, discount)

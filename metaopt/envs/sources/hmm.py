@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import hashlib
+import os
 from typing import Any, ClassVar
 
 import jax
@@ -11,8 +12,9 @@ import numpy as np
 
 from metaopt._utils import checks
 from metaopt._utils.checks import UsageError
-from metaopt.envs.finite import tables
-from metaopt.envs.sampling import Shape
+from metaopt.envs import tables
+from metaopt.envs.prediction import MAX_HORIZON
+from metaopt.envs.sampling import Shape, category, thresholds
 from metaopt.envs.sources.source import Source
 from metaopt.types import Array, Key
 
@@ -83,15 +85,15 @@ class HiddenMarkov(Source):
         return weights / weights.sum(-1, keepdims=True)
 
     def _start(self, key: Key) -> Array:
-        return _pick(_cumulative(self.start), jax.random.uniform(key, (), jnp.float32))
+        return category(jax.random.uniform(key, (), jnp.float32), thresholds(self.start))
 
     def _noise(self, key: Key, steps: Shape) -> Array:
         return jax.random.uniform(key, (*steps, 2), jnp.float32)
 
     def _advance(self, hidden: Array, noise: Array) -> tuple[Array, Array]:
-        symbol = _pick(_cumulative(self.symbol_chances)[hidden], noise[0])
-        moves = _cumulative(self.move_chances)
-        return _pick(moves[symbol % len(moves), hidden], noise[1]), symbol
+        symbol = category(noise[0], thresholds(self.symbol_chances)[hidden])
+        moves = thresholds(self.move_chances)
+        return category(noise[1], moves[symbol % len(moves), hidden]), symbol
 
     @functools.cached_property
     def _identity(self) -> tuple:
@@ -134,6 +136,19 @@ def rrxor(*, horizon: int = 32) -> HiddenMarkov:
     return HiddenMarkov(transitions=joint, start=np.array([2, 1, 1, 1, 1]) / 6, horizon=horizon)
 
 
+def from_file(*, path: str | os.PathLike[str] | None = None, horizon: int = 32) -> HiddenMarkov:
+    """The model in a JSON or NPZ file. docs/sources.md describes the format."""
+    checks.count(1, MAX_HORIZON, horizon=horizon)
+    if not isinstance(path, str | os.PathLike):
+        raise UsageError(
+            "The task hmm needs path, a JSON or NPZ file of tables. Give --set=env.path=FILE "
+            "to train, or --set=path=FILE to solve."
+        )
+    with tables.user_file("HMM", path) as file:
+        entries = tables.read_entries(file, ("transitions", "emissions", "start"), ["transitions"])
+        return HiddenMarkov(**entries, horizon=horizon)
+
+
 def _checked_joint(value: Any) -> np.ndarray:
     if tables.as_array("transitions", value).ndim == 2:
         raise UsageError(
@@ -141,9 +156,7 @@ def _checked_joint(value: Any) -> np.ndarray:
             "[symbols, states, states] can do without it."
         )
     joint = tables.reals("transitions", value, (("symbols", None), _STATES, _STATES))
-    if (joint < 0).any():
-        place = "".join(f"[{i}]" for i in np.argwhere(joint < 0)[0])
-        raise UsageError(f"transitions{place} is negative; a probability cannot be.")
+    tables.refuse_negative("transitions", joint)
     sums = joint.sum((0, 2))
     worst = np.abs(sums - 1).argmax()
     if abs(sums[worst] - 1) > tables.ROUNDING:
@@ -169,13 +182,3 @@ def _stationary(chain: np.ndarray) -> np.ndarray:
     if rank < size:
         raise UsageError("The chain has several stationary distributions. Give start as numbers.")
     return np.where(solution > 1e-14, solution, 0)
-
-
-def _cumulative(chances: np.ndarray) -> Array:
-    """Running totals that end at exactly 1, so that `_pick` never picks a probability of 0."""
-    totals = np.cumsum(chances, -1)
-    return jnp.asarray(totals / totals[..., -1:], jnp.float32)
-
-
-def _pick(cumulative: Array, uniform: Array) -> Array:
-    return (uniform >= cumulative).sum(dtype=jnp.int32)

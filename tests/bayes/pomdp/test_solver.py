@@ -16,7 +16,7 @@ from metaopt.bayes.pomdp.dynamics import Dynamics
 from metaopt.bayes.pomdp.memoryless import best_memoryless, memoryless_value
 from metaopt.bayes.pomdp.qmdp import qmdp_returns
 from metaopt.envs.pomdp import cassandra
-from metaopt.envs.pomdp.tables import from_tables
+from metaopt.envs.pomdp.dense import from_tables
 
 KEY = jax.random.key(0)
 

@@ -101,7 +101,7 @@ def test_rewards_may_leave_out_trailing_axes(axes):
     [
         ({"transitions": TABLES["transitions"].swapaxes(0, 1)}, "If the actions come first"),
         ({"observations": TABLES["observations"].swapaxes(0, 1)}, r"\[2, 3, observations\] or"),
-        ({"observations": TABLES["observations"] / 2}, r"The sum of observations\[0\]\[0\] is 0.5"),
+        ({"observations": TABLES["observations"] / 2}, r"observations\[0\]\[0\] sums to 0.5"),
         ({"rewards": [1, 2]}, r"rewards must have the shape \[3\] or \[3, 2\]"),
         ({"rewards": [1, np.nan, 2]}, r"rewards\[1\] is nan"),
         ({"start": [2, -1, 0]}, r"start\[1\] is -1"),

@@ -45,7 +45,7 @@ def test_symbols_may_be_on_the_transitions(tmp_path):
         (MODEL | dict(start="stationery"), "Did you mean stationary"),
         (MODEL | dict(transitions=[[1, 0], [0, 1]], start="stationary"), "several stationary"),
         (dict(transitions=[MODEL["transitions"]] * 2), r"transitions\[:, 0, :\] sums to 2"),
-        (dict(transitions=[[[1.5]], [[-0.5]]]), r"transitions\[1\]\[0\]\[0\] is negative"),
+        (dict(transitions=[[[1.5]], [[-0.5]]]), r"transitions\[1\]\[0\]\[0\] is -0.5; .* negative"),
     ],
 )
 def test_a_fault_in_a_file_is_named(tmp_path, entries, message):

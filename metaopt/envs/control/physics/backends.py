@@ -7,8 +7,8 @@ from collections.abc import Iterator
 import jax
 
 from metaopt._utils import checks
+from metaopt._utils.extras import require
 from metaopt.envs.control.physics.scene import Physics, Scene
-from metaopt.envs.extras import require
 
 BACKENDS = ("auto", "native", "mjx", "warp")
 _AUTO = contextvars.ContextVar[str | None]("auto", default=None)

@@ -10,11 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from metaopt._utils import checks
+from metaopt._utils.extras import require
 from metaopt._utils.fingerprints import fingerprint
-from metaopt.envs.extras import require
 from metaopt.types import Array, Box, State, TimeStep
 
-MAX_HORIZON = 10**9  # Steps are counted in int32.
 MUJOCO_LIMIT = 1e10  # Where the C engine gives up on a number.
 SPEED_LIMIT = 1e4  # Far lower, as one such observation would wreck any running mean.
 # MuJoCo fills these only in `mj_rnePostConstraint`. As in Gymnasium, they are 0 until a step.

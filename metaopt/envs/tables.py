@@ -1,17 +1,26 @@
-"""Check the tables that describe a finite MDP. A fault is named with its place, as `name[2][0]`.
+"""Tables of numbers as users give them: read from a JSON or NPZ file, and checked.
 
-Each check returns a read-only copy.
+A fault is named with its place, as `name[2][0]`. Each check returns a read-only copy.
 """
 
+import contextlib
+import json
 import numbers
+import os
 import reprlib
+import zipfile
+import zlib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from scipy.sparse import csgraph
 
-from metaopt._utils.checks import UsageError
+from metaopt._utils.checks import UsageError, unknown
 
+VERSION = 1
+MAX_BYTES = 256 * 2**20
 LIMITS = {"states": 1_000, "memories": 1_000, "actions": 1_000, "symbols": 1_000}
 MAX_ENTRIES = 10_000_000
 MAX_MAGNITUDE = 1e30
@@ -19,8 +28,104 @@ MAX_MAGNITUDE = 1e30
 TOLERANCE = 1e-5
 # A row of probabilities that were rounded to three decimals may miss 1 by this much.
 ROUNDING = 5e-3
+_NUMBER_KEYS = ("version", "discount", "window")
+_REMARK_KEYS = ("name", "description", "comment")
 
 Axes = tuple[tuple[str, int | None], ...]  # What each axis counts, and its length if known.
+
+
+@contextlib.contextmanager
+def errors_about(subject: str | Path) -> Iterator[None]:
+    """Put a name, such as a file's, before any complaint about what it holds."""
+    try:
+        yield
+    except UsageError as error:
+        raise UsageError(f"{subject}: {error}") from error
+
+
+@contextlib.contextmanager
+def user_file(kind: str, path: str | os.PathLike[str]) -> Iterator[Path]:
+    """A file that must exist, and whose name goes before any complaint about it."""
+    file = Path(path).expanduser()
+    if not file.is_file():
+        raise UsageError(f"There is no {kind} file at {file}.")
+    with errors_about(file):
+        yield file
+
+
+def check_bytes(size: int, limit: int) -> None:
+    if size > limit:
+        raise UsageError(f"It holds {size / 2**20:,.0f} MiB; the limit is {limit >> 20} MiB.")
+
+
+def read_entries(path: Path, keys: Sequence[str], required: Sequence[str]) -> dict[str, Any]:
+    """The entries of a JSON or NPZ file, without its version, remarks and nulls."""
+    check_bytes(path.stat().st_size, MAX_BYTES)
+    is_archive = path.suffix.lower() == ".npz" or zipfile.is_zipfile(path)
+    entries = _read_npz(path) if is_archive else _read_json(path)
+    version = entries.get("version", VERSION)
+    if not isinstance(version, int | float) or version != VERSION:
+        raise UsageError(f"version is {version!r}; this release reads only {VERSION}, a number.")
+    known = ("version", *keys, *_REMARK_KEYS)
+    for key in entries:
+        if key not in known:
+            raise unknown("key", key, known)
+    for key in required:
+        if entries.get(key) is None:
+            raise UsageError(f"The key {key!r} is missing.")
+    return {key: entries[key] for key in keys if entries.get(key) is not None}
+
+
+def _read_json(path: Path) -> dict[str, Any]:
+    try:
+        # Given bytes, the parser detects UTF-8, -16 and -32, with or without a byte-order mark.
+        entries = json.loads(path.read_bytes(), object_pairs_hook=_without_repeats)
+    except json.JSONDecodeError as error:
+        place = f"line {error.lineno}, column {error.colno}"
+        found = error.doc[error.pos : error.pos + 12]
+        raise UsageError(
+            f"Invalid JSON at {place}: {error.msg}, near {found!r}."
+            " JSON allows no comments and no comma after a last item."
+        ) from error
+    except UnicodeDecodeError as error:
+        raise UsageError(
+            f"It is neither NPZ nor JSON in UTF-8 or UTF-16 (see byte {error.start})."
+        ) from error
+    except RecursionError as error:
+        raise UsageError("Its lists are nested too deeply.") from error
+    if not isinstance(entries, dict):
+        raise UsageError("It must hold one JSON object, with a key for each table.")
+    return entries
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    entries = {}
+    for key, value in pairs:
+        if key in entries:
+            raise UsageError(f"The key {key!r} appears twice.")
+        entries[key] = value
+    return entries
+
+
+def _read_npz(path: Path) -> dict[str, Any]:
+    entries = {}
+    try:
+        with zipfile.ZipFile(path) as archive:
+            check_bytes(sum(member.file_size for member in archive.infolist()), MAX_BYTES)
+            for name in archive.namelist():
+                key = name.removesuffix(".npy")
+                with archive.open(name) as file:
+                    try:
+                        array = np.lib.format.read_array(file, allow_pickle=False)
+                    except (ValueError, MemoryError) as error:
+                        raise UsageError(
+                            f"{key} is not a plain array, and pickles are never loaded ({error})."
+                        ) from error
+                is_number = array.ndim == 0 or (array.size == 1 and key in _NUMBER_KEYS)
+                entries[key] = array.item() if is_number else array
+    except (zipfile.BadZipFile, zlib.error, EOFError) as error:
+        raise UsageError(f"It is not a sound NPZ archive ({error}).") from error
+    return entries
 
 
 def check_size(name: str, *axes: tuple[str, int]) -> None:
@@ -56,21 +161,34 @@ def reals(name: str, value: Any, axes: Axes) -> np.ndarray:
         wanted = ", ".join(m if length is None else f"{length} {m}" for m, length in axes)
         raise UsageError(f"{name} must have the shape [{wanted}], got {list(array.shape)}.")
     check_size(name, *((meaning, lengths[meaning]) for meaning, _ in axes))
+    return finite(name, array)
+
+
+def finite(name: str, array: np.ndarray, limit: float = MAX_MAGNITUDE) -> np.ndarray:
     array = array.astype(np.float64)
     _refuse(name, array, ~np.isfinite(array), "it must be a finite number")
-    _refuse(name, array, np.abs(array) > MAX_MAGNITUDE, f"the limit is ±{MAX_MAGNITUDE:g}")
-    return _frozen(array)
+    _refuse(name, array, np.abs(array) > limit, f"the limit is ±{limit:g}")
+    return _read_only(array)
 
 
 def distributions(name: str, value: Any, axes: Axes) -> np.ndarray:
     """Probabilities along the last axis, scaled to sum to 1 where rounding kept them from it."""
     array = reals(name, value, axes)
-    _refuse(name, array, array < 0, "a probability cannot be negative")
-    sums = array.sum(-1)
-    errors = np.abs(sums - 1)
-    _refuse(name, sums, errors > ROUNDING, "probabilities must sum to 1", verb="sums to")
+    sums = row_sums(name, array)
     # Rows that are right to the last digits stay as they are, so a second check changes nothing.
-    return _frozen(array / np.where(errors > 1e-14, sums, 1)[..., None])
+    return _read_only(array / np.where(np.abs(sums - 1) > 1e-14, sums, 1)[..., None])
+
+
+def row_sums(name: str, probabilities: np.ndarray) -> np.ndarray:
+    """The sums along the last axis, which must be 1 but for rounding."""
+    refuse_negative(name, probabilities)
+    sums = probabilities.sum(-1)
+    _refuse(name, sums, np.abs(sums - 1) > ROUNDING, "probabilities must sum to 1", verb="sums to")
+    return sums
+
+
+def refuse_negative(name: str, probabilities: np.ndarray) -> None:
+    _refuse(name, probabilities, probabilities < 0, "a probability cannot be negative")
 
 
 def indices(name: str, value: Any, axes: Axes, size: int | None = None) -> np.ndarray:
@@ -79,7 +197,7 @@ def indices(name: str, value: Any, axes: Axes, size: int | None = None) -> np.nd
     size = len(array) if size is None else size
     wrong = (array != np.round(array)) | (array < 0) | (array >= size)
     _refuse(name, array, wrong, f"it must be a whole number from 0 to {size - 1}")
-    return _frozen(array.astype(np.int32))
+    return _read_only(array.astype(np.int32))
 
 
 def metric(name: str, value: Any, axis: tuple[str, int | None]) -> np.ndarray:
@@ -91,7 +209,7 @@ def metric(name: str, value: Any, axis: tuple[str, int | None]) -> np.ndarray:
     shortest = csgraph.floyd_warshall(csgraph.csgraph_from_masked(np.ma.masked_array(array, same)))
     rule = "a way through other points is shorter, against the triangle inequality"
     _refuse(name, array, array > shortest * (1 + TOLERANCE), rule)
-    return _frozen(shortest)
+    return _read_only(shortest)
 
 
 def kernel(name: str, value: Any, axis: tuple[str, int | None]) -> np.ndarray:
@@ -102,7 +220,7 @@ def kernel(name: str, value: Any, axis: tuple[str, int | None]) -> np.ndarray:
         raise UsageError(
             f"{name} must be positive semi-definite, but has the eigenvalue {eigenvalues[0]:.6g}."
         )
-    return _frozen(array)
+    return _read_only(array)
 
 
 def _symmetric(name: str, value: Any, axis: tuple[str, int | None]) -> np.ndarray:
@@ -134,6 +252,6 @@ def _find_irregularity(place: str, value: Any, first: dict[int, tuple], depth: i
         _find_irregularity(f"{place}[{index}]", entry, first, depth + 1)
 
 
-def _frozen(array: np.ndarray) -> np.ndarray:
+def _read_only(array: np.ndarray) -> np.ndarray:
     array.setflags(write=False)
     return array

@@ -8,8 +8,7 @@ from scipy import sparse
 
 from metaopt._utils import checks
 from metaopt._utils.checks import UsageError
-from metaopt.envs.finite import mdp_files
-from metaopt.envs.finite.tables import as_array
+from metaopt.envs import tables
 from metaopt.envs.pomdp import model
 from metaopt.envs.pomdp.model import Pomdp, Rows
 
@@ -48,10 +47,9 @@ def from_tables(
     symbols = observations.shape[-1]
     model.check_counts(states=states, actions=actions, observations=symbols)
     model.check_entries("observations", actions, states, symbols)
-    rewards, full = _numbers("rewards", rewards), (states, actions, states, symbols)
+    rewards = _numbers("rewards", rewards, model.MAX_REWARD)
+    full = states, actions, states, symbols
     _check_shape("rewards", rewards, *(full[:axes] for axes in (1, 2, 3, 4)))
-    limit = f"the limit is ±{model.MAX_REWARD:g}"
-    _refuse("rewards", rewards, np.abs(rewards) > model.MAX_REWARD, limit)
     start = np.full(states, 1 / states) if start is None else _numbers("start", start)
     _check_shape("start", start, (states,))
 
@@ -71,14 +69,13 @@ def read(path: Path, discount: float | None = None) -> Pomdp:
     """The POMDP in a JSON or NPZ file, whose keys are the arguments of `from_tables`."""
     replaced = {} if discount is None else {"discount": discount}
     required = [key for key in _KEYS if key not in ("start", *replaced)]
-    return from_tables(**mdp_files.read_entries(path, _KEYS, required) | replaced)
+    return from_tables(**tables.read_entries(path, _KEYS, required) | replaced)
 
 
-def _numbers(name: str, value: Any) -> np.ndarray:
-    array = as_array(name, value)
+def _numbers(name: str, value: Any, limit: float = tables.MAX_MAGNITUDE) -> np.ndarray:
+    array = tables.as_array(name, value)
     model.check_entries(name, *array.shape)
-    _refuse(name, array, ~np.isfinite(array), "it must be a finite number")
-    return array.astype(np.float64)
+    return tables.finite(name, array, limit)
 
 
 def _check_shape(name: str, array: np.ndarray, *shapes: tuple[int | None, ...]) -> None:
@@ -90,13 +87,4 @@ def _check_shape(name: str, array: np.ndarray, *shapes: tuple[int | None, ...]) 
 
 
 def _distributions(name: str, array: np.ndarray) -> np.ndarray:
-    _refuse(name, array, array < 0, "a probability cannot be negative")
-    sums = array.sum(-1)
-    _refuse(f"The sum of {name}", sums, np.abs(sums - 1) > model.ROUNDING, "it must be 1")
-    return array / sums[..., None]
-
-
-def _refuse(name: str, array: np.ndarray, wrong: np.ndarray, rule: str) -> None:
-    if wrong.any():
-        index = np.unravel_index(wrong.argmax(), wrong.shape)
-        raise UsageError(f"{name}{''.join(f'[{i}]' for i in index)} is {array[index]:g}; {rule}.")
+    return array / tables.row_sums(name, array)[..., None]
