@@ -12,7 +12,8 @@ from metaopt import rollout
 from metaopt._utils import checks
 from metaopt.baselines.replay import MAX_CAPACITY, Record, Replay, records_per_env
 from metaopt.baselines.world_model import Latent, RssmConfig, WorldModel, require_modellable
-from metaopt.learners.base import BaseLearner, episode_metrics
+from metaopt.learners.base import BaseLearner
+from metaopt.learners.experience import episode_metrics
 from metaopt.learners.optimiser import Optimiser, OptimiserConfig
 from metaopt.rollout import select
 from metaopt.types import Array, Average, Key, Metrics, Params, Percept, Policy, State

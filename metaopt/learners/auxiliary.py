@@ -6,6 +6,7 @@ import jax.numpy as jnp
 
 from metaopt.agents.inputs import Moments
 from metaopt.agents.network import NetworkAgent
+from metaopt.rollout import Transition
 from metaopt.types import Array, Key, Metrics, Params, Percept
 
 
@@ -22,6 +23,10 @@ class Outcome(NamedTuple):
     reward: Array
     next_percept: Percept
     valid: Array
+
+    @classmethod
+    def of(cls, steps: Transition) -> "Outcome":
+        return cls(steps.percept, steps.timestep.reward, steps.next_percept, ~steps.diverged)
 
     def mean(self, x: Array) -> Array:
         """The mean over the valid steps."""

@@ -8,8 +8,7 @@ import jax.numpy as jnp
 
 from metaopt._utils import checks
 from metaopt._utils.checks import UsageError
-from metaopt.rollout import Transition
-from metaopt.types import Array, Average, Environment, Key, Metrics, Params, State, Tally
+from metaopt.types import Array, Environment, Key, Params, State
 
 Config = TypeVar("Config")
 Network = TypeVar("Network")
@@ -77,37 +76,6 @@ class BaseLearner(Generic[Network, Config]):
     def discount_of(self, setting: Discount) -> float:
         return self.env.spec.discount if setting is None or isinstance(setting, str) else setting
 
-    def charged(self, transitions: Transition, reward: Array, discount: float) -> Array:
-        """`reward`, in which a divergence costs its charge for each step that it took away.
-
-        Its end would otherwise look good wherever the values have yet to learn that steps cost.
-        """
-        steps = jnp.maximum(float(self.env.spec.horizon) - transitions.actor.steps, 1.0)
-        decay = jnp.float32(discount)
-        # The inner `where` keeps a discount of 1 from dividing by 0.
-        weight = jnp.where(
-            decay < 1, (1 - decay**steps) / jnp.where(decay < 1, 1 - decay, 1), steps
-        )
-        return jnp.where(transitions.diverged, weight.astype(reward.dtype) * reward, reward)
-
     def require_actions(self) -> None:
         if self.env.spec.forecast:
             raise UsageError("A prediction task has no rewards: use the supervised learner.")
-
-
-def unless_diverged(transitions: Transition, value_after: Array, value_before: Array) -> Array:
-    """The value to bootstrap from. A step that diverged gets the agent nowhere.
-
-    No loss trains the value of what such a step shows, and an error in it would pay.
-    """
-    return jnp.where(transitions.diverged, value_before, value_after)
-
-
-def episode_metrics(transitions: Transition) -> Metrics:
-    ended = transitions.timestep.last
-    whole = ended & ~transitions.diverged
-    return {
-        "return": Average(jnp.where(whole, transitions.episode_return, 0.0).sum(), whole.sum()),
-        "episodes": Tally(ended.sum()),
-        "diverged": Tally(transitions.diverged.sum()),
-    }

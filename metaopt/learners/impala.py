@@ -11,13 +11,8 @@ from metaopt import rollout
 from metaopt._utils import checks
 from metaopt.agents.actor_critic import actor_critic
 from metaopt.agents.network import NetworkAgent
-from metaopt.learners.base import (
-    BaseLearner,
-    Discount,
-    check_discount,
-    episode_metrics,
-    unless_diverged,
-)
+from metaopt.learners.base import BaseLearner, Discount, check_discount
+from metaopt.learners.experience import Experience, episode_metrics
 from metaopt.learners.optimiser import Optimiser, OptimiserConfig, Schedule, annealed
 from metaopt.losses.returns import vtrace
 from metaopt.networks.config import NetworkConfig
@@ -158,15 +153,18 @@ class Impala(BaseLearner[NetworkConfig, ImpalaConfig]):
         log_prob = decision.log_prob(transitions.action)
         log_ratio = log_prob - transitions.log_prob
 
-        reward = self.charged(transitions, timestep.reward, self.discount_of(config.discount))
+        reward, discount = timestep.reward, self.discount_of(config.discount)
         if config.centre_rewards:
             reward -= self.shards.mean(reward.mean())
-        discount = jnp.float32(self.discount_of(config.discount))
+        experience = Experience.create(transitions, reward, discount, self.env.spec.horizon)
+        after = self._values_after(
+            *jax.lax.stop_gradient((params, last_memory, values)), transitions
+        )
         targets = jax.vmap(vtrace, in_axes=(1, 1, 1, 1, 1, 1, None), out_axes=1)(
             values,
-            self._next_values(*jax.lax.stop_gradient((params, last_memory, values)), transitions),
-            reward,
-            jnp.where(timestep.terminated, 0.0, discount),
+            experience.next_values(values, after),
+            experience.reward,
+            experience.discount,
             timestep.last,
             jnp.exp(log_ratio),
             config.trace_decay,
@@ -178,13 +176,14 @@ class Impala(BaseLearner[NetworkConfig, ImpalaConfig]):
         off_policy = jnp.abs(log_ratio).mean()
         return loss, {"value_loss": value_loss, "entropy": entropy, "off_policy": off_policy}
 
-    def _next_values(
+    def _values_after(
         self, params: Params, last_memory: Memory, values: Array, transitions: rollout.Transition
     ) -> Array:
+        """Those of the next steps serve, so only a time limit needs a second pass."""
         last_percept = jax.tree.map(lambda x: x[-1], transitions.next_percept)
         bootstrap = self.agent.value_after(params, last_memory, last_percept)
         following = jnp.concatenate([values[1:], bootstrap[None]])
         if self.env.spec.truncates:
             cut_short = self.agent.value_after(params, transitions.memory, transitions.next_percept)
             following = jnp.where(transitions.timestep.truncated, cut_short, following)
-        return unless_diverged(transitions, following, values)
+        return following

@@ -14,13 +14,8 @@ from metaopt.agents.actor_critic import actor_critic
 from metaopt.agents.inputs import Moments
 from metaopt.agents.network import NetworkAgent
 from metaopt.learners.auxiliary import Auxiliary, Outcome
-from metaopt.learners.base import (
-    BaseLearner,
-    Discount,
-    check_discount,
-    episode_metrics,
-    unless_diverged,
-)
+from metaopt.learners.base import BaseLearner, Discount, check_discount
+from metaopt.learners.experience import Experience, episode_metrics
 from metaopt.learners.optimiser import GradientStep, Optimiser, OptimiserConfig
 from metaopt.networks.config import NetworkConfig
 from metaopt.types import Array, Box, Key, Memory, Metrics, Params, Policy, State
@@ -67,19 +62,6 @@ class OnPolicyState(NamedTuple):
     actors: rollout.Actor
     scale: RewardScale
     update: Array
-
-
-class Experience(NamedTuple):
-    """One rollout [time, batch]. `reward` is scaled, and `discount` is 0 at a termination."""
-
-    transitions: rollout.Transition
-    reward: Array
-    discount: Array
-
-    @property
-    def outcome(self) -> Outcome:
-        steps = self.transitions
-        return Outcome(steps.percept, steps.timestep.reward, steps.next_percept, ~steps.diverged)
 
 
 Config = TypeVar("Config", bound=OnPolicyConfig)
@@ -163,15 +145,12 @@ class OnPolicyLearner(BaseLearner[NetworkConfig, Config]):
         )
         reward, scale = self._scale_rewards(state.scale, transitions)
         state = state._replace(scale=scale)
-        discount = jnp.where(transitions.timestep.terminated, 0.0, jnp.float32(self.discount))
-        experience = Experience(
-            transitions, self.charged(transitions, reward, self.discount), discount
-        )
+        experience = Experience.create(transitions, reward, self.discount, self.env.spec.horizon)
 
         # No gradient has seen this rollout yet, so these errors are held out.
         features = self.agent.features(state.params, transitions.memory)
         _, errors = self.auxiliary_loss(
-            state.params, held_out_key, features, experience.outcome, scale
+            state.params, held_out_key, features, Outcome.of(transitions), scale
         )
         params, optimiser, metrics = self.improve(improve_key, state, experience)
         # Only now, so that learning sees the inputs that acting saw.
@@ -243,11 +222,12 @@ class OnPolicyLearner(BaseLearner[NetworkConfig, Config]):
         apart = self.auxiliary and not self.auxiliary.joint
         return self.agent.detached(features) if apart else features
 
-    def values(self, params: Params, transitions: rollout.Transition) -> tuple[Array, Array]:
+    def values(self, params: Params, experience: Experience) -> tuple[Array, Array]:
         """The value before each step, and that of what truly followed it."""
+        transitions = experience.transitions
         before = self.agent.value(params, self.agent.features(params, transitions.memory))
         after = self.agent.value_after(params, transitions.memory, transitions.next_percept)
-        return before, unless_diverged(transitions, after, before)
+        return before, experience.next_values(before, after)
 
     def _scale_rewards(
         self, scale: RewardScale, transitions: rollout.Transition

@@ -8,7 +8,9 @@ import jax
 import optax
 
 from metaopt._utils import checks
-from metaopt.learners.on_policy import Experience, OnPolicyConfig, OnPolicyLearner, OnPolicyState
+from metaopt.learners.auxiliary import Outcome
+from metaopt.learners.experience import Experience
+from metaopt.learners.on_policy import OnPolicyConfig, OnPolicyLearner, OnPolicyState
 from metaopt.losses.returns import score_weights
 from metaopt.types import Array, Key, Metrics, Params, State
 
@@ -61,7 +63,9 @@ class _OneStepPerRollout(OnPolicyLearner[PolicyGradientConfig]):
     ) -> tuple[Params, State, Metrics]:
         loss = functools.partial(self.policy_loss, experience=experience)
         memory, rates = state.actors.memory, self.rates(state.update)
-        return self.apply_gradients(loss, key, state, memory, experience.outcome, rates)
+        return self.apply_gradients(
+            loss, key, state, memory, Outcome.of(experience.transitions), rates
+        )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -81,8 +85,9 @@ class PolicyGradient(_OneStepPerRollout):
         self, params: Params, features: Array, experience: Experience
     ) -> tuple[Array, Metrics]:
         transitions = experience.transitions
+        reward = experience.reward + experience.discount * experience.forfeit
         weights = jax.vmap(score_weights, in_axes=(1, 1, None), out_axes=1)(
-            experience.reward, transitions.timestep.last, self.discount
+            reward, transitions.timestep.last, self.discount
         )
         decision = self.agent.decision(params, features)
         total = (weights * decision.log_prob(transitions.action)).sum()
@@ -106,7 +111,7 @@ class ActorCritic(_OneStepPerRollout):
         self, params: Params, features: Array, experience: Experience
     ) -> tuple[Array, Metrics]:
         transitions = experience.transitions
-        _, next_values = self.values(jax.lax.stop_gradient(params), transitions)
+        _, next_values = self.values(jax.lax.stop_gradient(params), experience)
         target = experience.reward + experience.discount * next_values
         td_error = target - self.agent.value(params, features)
         value_loss = optax.huber_loss(td_error).mean()

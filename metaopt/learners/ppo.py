@@ -12,12 +12,8 @@ import rlax
 
 from metaopt._utils import checks
 from metaopt.learners.auxiliary import Outcome
-from metaopt.learners.on_policy import (
-    Experience,
-    OnPolicyConfig,
-    OnPolicyLearner,
-    OnPolicyState,
-)
+from metaopt.learners.experience import Experience
+from metaopt.learners.on_policy import OnPolicyConfig, OnPolicyLearner, OnPolicyState
 from metaopt.learners.optimiser import Schedule, annealed
 from metaopt.losses.returns import Targets, gae
 from metaopt.types import Array, Key, Memory, Metrics, Params, State
@@ -167,7 +163,7 @@ class Ppo(OnPolicyLearner[PpoConfig]):
     def _chunks(self, params: Params, experience: Experience) -> tuple[Memory, Steps]:
         transitions, length = experience.transitions, self.config.chunk_length
         targets = jax.vmap(gae, in_axes=(1, 1, 1, 1, 1, None), out_axes=1)(
-            *self.values(params, transitions),
+            *self.values(params, experience),
             experience.reward,
             experience.discount,
             transitions.timestep.last,
@@ -179,7 +175,7 @@ class Ppo(OnPolicyLearner[PpoConfig]):
             pieces = x.reshape(time // length, length, batch, *rest).swapaxes(0, 1)
             return pieces.reshape(length, time // length * batch, *rest)
 
-        steps = Steps(experience.outcome, transitions.action, transitions.log_prob, targets)
+        steps = Steps(Outcome.of(transitions), transitions.action, transitions.log_prob, targets)
         return jax.tree.map(lambda x: cut(x)[0], transitions.actor.memory), jax.tree.map(cut, steps)
 
     def loss(

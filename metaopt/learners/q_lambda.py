@@ -19,13 +19,8 @@ from metaopt._utils import checks
 from metaopt.agents.inputs import Moments
 from metaopt.agents.network import NetworkAgent
 from metaopt.capabilities import Capabilities
-from metaopt.learners.base import (
-    BaseLearner,
-    Discount,
-    check_discount,
-    episode_metrics,
-    unless_diverged,
-)
+from metaopt.learners.base import BaseLearner, Discount, check_discount
+from metaopt.learners.experience import Experience, episode_metrics
 from metaopt.learners.optimiser import Optimiser, OptimiserConfig, Schedule, annealed
 from metaopt.learners.short_episodes import Shortened, full_episodes_only
 from metaopt.networks.config import NetworkConfig
@@ -257,11 +252,12 @@ class QLambda(BaseLearner[NetworkConfig, QLambdaConfig]):
         best_after = agent.action_values(state.params, agent.features(state.params, after)).max(-1)
         greedy = q_values.argmax(-1) == transitions.action
         continues = ~timestep.last & jnp.concatenate([greedy[1:], jnp.zeros_like(greedy[:1])])
-        discount = self.discount_of(config.discount)
+        reward, discount = timestep.reward / _unit(state.rewards), self.discount_of(config.discount)
+        experience = Experience.create(transitions, reward, discount, self.env.spec.horizon)
         targets = watkins_returns(
-            self.charged(transitions, timestep.reward, discount) / _unit(state.rewards),
-            jnp.where(timestep.terminated, 0.0, jnp.float32(discount)),
-            unless_diverged(transitions, state.offset + best_after, q_values.max(-1)),
+            experience.reward,
+            experience.discount,
+            experience.next_values(q_values.max(-1), state.offset + best_after),
             continues,
             config.trace_decay,
         )

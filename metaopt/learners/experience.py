@@ -1,0 +1,56 @@
+"""A rollout as the learners read it: what each step pays, and what its target bootstraps from."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+
+from metaopt.rollout import Transition
+from metaopt.types import Array, Average, Metrics, Tally
+
+
+class Experience(NamedTuple):
+    """One rollout [time, batch].
+
+    A divergence must not pay. The rollout gives that step the lowest of its rewards, and every
+    step that the episode loses by it is worth the same.
+
+    Attributes:
+        reward: In the learner's own units.
+        discount: 0 at a termination.
+        forfeit: After a step that diverged, the value of the lost steps. Elsewhere 0.
+    """
+
+    transitions: Transition
+    reward: Array
+    discount: Array
+    forfeit: Array
+
+    @classmethod
+    def create(
+        cls, transitions: Transition, reward: Array, discount: float, horizon: int
+    ) -> "Experience":
+        decay = jnp.float32(discount)
+        lost = jnp.clip(horizon - 1 - transitions.actor.steps.astype(jnp.float32), 0, horizon)
+        # The inner `where` keeps a discount of 1 from dividing by 0.
+        weight = jnp.where(decay < 1, (1 - decay**lost) / jnp.where(decay < 1, 1 - decay, 1), lost)
+        discounts = jnp.where(transitions.timestep.terminated, 0.0, decay)
+        forfeit = jnp.where(transitions.diverged, weight * reward, 0.0)
+        return cls(transitions, reward, discounts, forfeit)
+
+    def next_values(self, before: Array, after: Array) -> Array:
+        """The values to bootstrap from, given the critic's before and after each step.
+
+        No loss trains the value of what a diverged step shows, so the forfeit takes its place. The
+        value before the step caps it, since a short rollout may have missed a rare, large cost.
+        """
+        return jnp.where(self.transitions.diverged, jnp.minimum(before, self.forfeit), after)
+
+
+def episode_metrics(transitions: Transition) -> Metrics:
+    ended = transitions.timestep.last
+    whole = ended & ~transitions.diverged
+    return {
+        "return": Average(jnp.where(whole, transitions.episode_return, 0.0).sum(), whole.sum()),
+        "episodes": Tally(ended.sum()),
+        "diverged": Tally(transitions.diverged.sum()),
+    }
