@@ -7,6 +7,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
+from metaopt.networks.layers import ranked_like
 from metaopt.spaces import HUGE
 from metaopt.types import Array, Discrete, MultiDiscrete, Space
 
@@ -56,16 +57,18 @@ class Moments(NamedTuple):
         return jnp.sqrt(self.variance + 1e-8)
 
     def standardise(self, x: Array) -> Array:
-        return jnp.clip((x - self.mean) / self.std, -_CLIP, _CLIP)
+        mean, std = (ranked_like(x, moment) for moment in (self.mean, self.std))
+        return jnp.clip((x - mean) / std, -_CLIP, _CLIP)
 
     def updated(self, batch: Array, combine: Callable[[Array], Array] = lambda x: x) -> "Moments":
         """Add a batch with any leading axes. `combine` averages over equal shards of it."""
         axes = tuple(range(batch.ndim - self.mean.ndim))
         huge = jnp.abs(batch) >= HUGE
         others = jnp.nanmean(jnp.where(huge, jnp.nan, batch), axes)
-        batch = jnp.where(huge, jnp.where(jnp.isnan(others), self.mean, others), batch)
+        others = jnp.where(jnp.isnan(others), self.mean, others)
+        batch = jnp.where(huge, ranked_like(batch, others), batch)
         mean = combine(batch.mean(axes))
-        variance = combine(jnp.square(batch - mean).mean(axes))
+        variance = combine(jnp.square(batch - ranked_like(batch, mean)).mean(axes))
         size = math.prod(batch.shape[: len(axes)])
         share, shift = size / (self.count + size), mean - self.mean
         pooled = (1 - share) * self.variance + share * variance + share * (1 - share) * shift**2

@@ -12,6 +12,7 @@ from metaopt.agents.inputs import Moments, as_vector, saturated, size_of
 from metaopt.networks.change import TrunkWithChange
 from metaopt.networks.config import NetworkConfig
 from metaopt.networks.heads import DecisionHead, action_units, head_mlp
+from metaopt.networks.layers import ranked_like
 from metaopt.networks.trunk import Trunk, make_trunk
 from metaopt.types import Array, Box, Discrete, Distribution, Key, Memory, Params, Percept, Spec
 
@@ -119,7 +120,7 @@ class NetworkAgent:
         """An action as the network sees it."""
         space = self.spec.action
         if self.config.scale_actions and isinstance(space, Box):
-            centre, unit = action_units(space)
+            centre, unit = (ranked_like(action, x) for x in action_units(space))
             action = (action - centre) / unit
         return as_vector(space, action)
 

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import optax
 
 from metaopt._utils import checks
-from metaopt.agents.inputs import Moments, as_vector, size_of
+from metaopt.agents.inputs import Moments, as_vector
 from metaopt.agents.network import NetworkAgent
 from metaopt.learners.auxiliary import Outcome
 from metaopt.networks.layers import Mlp
@@ -23,7 +23,7 @@ from metaopt.types import Array, Key, Metrics, Params
 _TINY = 1e-8
 
 
-def length(x: Array) -> Array:
+def _norm(x: Array) -> Array:
     """The Euclidean norm along the last axis, with a finite gradient at zero."""
     return optax.safe_norm(x, _TINY, axis=-1)
 
@@ -35,10 +35,10 @@ def local_slope(function: Callable[[Array], Array], key: Key, x: Array) -> Array
     """
     output, pull_back = jax.vjp(function, x)
     (steep,) = pull_back(jax.random.normal(key, output.shape, output.dtype))
-    direction = jax.lax.stop_gradient(steep / length(steep)[..., None])
+    direction = jax.lax.stop_gradient(steep / _norm(steep)[..., None])
     # The pull-back's own pull-back is the forward derivative, with no second forward pass.
     (image,) = jax.vjp(pull_back, jnp.zeros_like(output))[1]((direction,))
-    return length(image)
+    return _norm(image)
 
 
 def gradient_penalty(function: Callable[[Array], Array], key: Key, x: Array) -> Array:
@@ -98,7 +98,8 @@ class DeepMdp:
                 "DeepMDP learns a memoryless encoder: it needs network.memory = none and "
                 "network.encoder_layers of at least 1."
             )
-        return LatentMdp(self.width).init(key, features, jnp.zeros(size_of(agent.spec.action)))
+        action = as_vector(agent.spec.action, agent.spec.action.zeros())
+        return LatentMdp(self.width).init(key, features, action)
 
     def loss(
         self,
@@ -123,7 +124,7 @@ class DeepMdp:
         reward, predicted = model(features)
         target = (outcome.reward - rewards.mean) / rewards.std
         reward_loss = outcome.mean(jnp.abs(reward[..., 0] - target))
-        transition_loss = outcome.mean(length(predicted - following))
+        transition_loss = outcome.mean(_norm(predicted - following))
         points = jax.lax.stop_gradient(features)
         penalty = outcome.mean(
             gradient_penalty(lambda latent: model(latent)[0], key, points)
@@ -133,6 +134,6 @@ class DeepMdp:
         return loss + self.penalty_weight * penalty, {
             "reward_error": reward_loss * rewards.std,
             "latent_error": transition_loss,
-            "latent_motion": outcome.mean(length(following - features)),
+            "latent_motion": outcome.mean(_norm(following - features)),
             "lipschitz_penalty": penalty,
         }

@@ -123,7 +123,7 @@ class Dreamer(ModelBasedLearner[DreamerConfig]):
 
     def loss(self, params: Params, key: Key, batch: Record) -> tuple[Array, Metrics]:
         """Three losses, of which each reaches its own parameters alone."""
-        model_key, starts_key, dream_key = jax.random.split(key, 3)
+        model_key, starts_key, imagine_key = jax.random.split(key, 3)
         model_loss, metrics, latents = self.model_loss(params, model_key, batch)
         starts = jax.lax.stop_gradient((latents, ~batch.terminated))
         starts = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), starts)
@@ -131,7 +131,7 @@ class Dreamer(ModelBasedLearner[DreamerConfig]):
             shape = (self.shards.share("starts", self.config.starts),)
             chosen = jax.random.choice(starts_key, batch.terminated.size, shape, replace=False)
             starts = jax.tree.map(lambda x: x[chosen], starts)
-        actor_loss, value_loss = self.behaviour_losses(params, dream_key, *starts)
+        actor_loss, value_loss = self.behaviour_losses(params, imagine_key, *starts)
         metrics |= {"actor_loss": actor_loss, "value_loss": value_loss}
         return model_loss + actor_loss + value_loss, metrics
 
@@ -143,17 +143,19 @@ class Dreamer(ModelBasedLearner[DreamerConfig]):
         # The actor's gradient passes through the model and the value, and changes neither.
         fixed = jax.lax.stop_gradient(params) | {"actor": params["actor"]}
 
-        def dream(latent: Latent, keys: Key) -> tuple[Latent, Any]:
+        def imagine(latent: Latent, keys: Key) -> tuple[Latent, Any]:
             seen = jax.lax.stop_gradient(latent)
             control = agent.choose(fixed, keys[0], seen).drawn
             following = self.model.imagine(fixed, keys[1], latent, control)
             return following, (seen, following)
 
-        _, (before, after) = jax.lax.scan(dream, starts, jax.random.split(key, (config.horizon, 2)))
-        reward, goes_on = self.model.payoff(fixed, after)
+        _, (before, after) = jax.lax.scan(
+            imagine, starts, jax.random.split(key, (config.horizon, 2))
+        )
+        reward, goes_on = self.model.reward_and_continuation(fixed, after)
         returns, weights = jax.vmap(imagined_returns, in_axes=(1, 1, 1, None), out_axes=1)(
             reward, self._discount * goes_on, agent.value(fixed, after), config.trace_decay
         )
-        weights = jnp.where(alive, weights, 0.0)
+        weights = jnp.where(alive[None], weights, 0.0)
         errors = optax.l2_loss(agent.value(params, before), jax.lax.stop_gradient(returns))
         return -(weights * returns).mean(), (weights * errors).mean()

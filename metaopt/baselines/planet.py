@@ -28,7 +28,7 @@ class CrossEntropyMethod:
         def refit(belief: Gaussian, key: Key) -> tuple[Gaussian, None]:
             draw_key, objective_key = jax.random.split(key)
             noise = jax.random.normal(draw_key, (self.candidates, *shape), jnp.float32)
-            points = jnp.clip(belief.mean + belief.std * noise, -1.0, 1.0)
+            points = jnp.clip(belief.mean[None] + belief.std[None] * noise, -1.0, 1.0)
             best = points[jax.lax.top_k(objective(objective_key, points), self.elites)[1]]
             return Gaussian(best.mean(0), best.std(0)), None
 
@@ -56,7 +56,7 @@ class Planner(LatentAgent):
         def step(carry: tuple[Latent, Array], inputs: tuple[Key, Array]) -> tuple[tuple, Array]:
             (latent, alive), (key, control) = carry, inputs
             latent = self.model.imagine(params, key, latent, control)
-            reward, goes_on = self.model.payoff(params, latent)
+            reward, goes_on = self.model.reward_and_continuation(params, latent)
             return (latent, alive * goes_on), alive * reward
 
         count, length, _ = plans.shape

@@ -76,10 +76,10 @@ class Replay(NamedTuple):
         return self._extended(records, interleave(steps.percept.first, closes))
 
     def _extended(self, records: Record, kept: Array) -> "Replay":
-        rank, count = jnp.cumsum(kept, axis=0) - 1, kept.sum(0, dtype=jnp.int32)
-        kept &= rank >= count - self.capacity  # No slot is written twice.
-        slots = jnp.where(kept, (self.head + rank) % self.capacity, self.capacity)
-        envs = jnp.arange(len(self.head))
+        rank, count = jnp.cumsum(kept, 0, jnp.int32) - 1, kept.sum(0, dtype=jnp.int32)
+        kept &= rank >= count[None] - self.capacity  # No slot is written twice.
+        slots = jnp.where(kept, (self.head[None] + rank) % self.capacity, self.capacity)
+        envs = jnp.arange(len(self.head))[None]
         return Replay(
             jax.tree.map(
                 lambda x, new: x.at[envs, slots].set(new, mode="drop"), self.records, records
@@ -90,7 +90,7 @@ class Replay(NamedTuple):
 
     def _read(self, envs: Array, starts: Array, length: int) -> Record:
         """`starts` count from each ring's oldest record."""
-        slots = (self.head - self.size)[envs] + starts + jnp.arange(length)[:, None]
+        slots = _consecutive((self.head - self.size)[envs] + starts.astype(jnp.int32), length)
         return jax.tree.map(lambda x: x[envs, slots % self.capacity], self.records)
 
     def sequences(self, key: Key, count: int, length: int) -> Record:
@@ -115,5 +115,10 @@ class Replay(NamedTuple):
         envs, slots = jnp.divmod(jnp.searchsorted(openings, drawn, side="right"), self.capacity)
         starts = (slots - (self.head - self.size)[envs]) % self.capacity
         records = self._read(envs, starts, length)
-        stored = starts + jnp.arange(length)[:, None] < self.size[envs]
+        stored = _consecutive(starts, length) < self.size[envs][None]
         return records, stored & (jnp.cumsum(records.percept.first, axis=0) == 1)
+
+
+def _consecutive(starts: Array, length: int) -> Array:
+    """The indices [length, count] that follow each of `starts` [count]."""
+    return starts[None] + jnp.arange(length, dtype=starts.dtype)[:, None]

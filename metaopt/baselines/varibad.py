@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import flax.linen as nn
@@ -168,17 +169,17 @@ class VaribadAgent(NetworkAgent):
         own_key, decoders_key = jax.random.split(key)
         state, action = (as_vector(s, s.zeros()) for s in (self.spec.observation, self.spec.action))
         decoders = TaskDecoders(self.network.decoder_width).init(
-            decoders_key, jnp.zeros(self.network.latent), state, action, state
+            decoders_key, jnp.zeros(self.network.latent, jnp.float32), state, action, state
         )
         return super().init(own_key) | {"decoders": decoders}
 
     def posterior(self, params: Params, memory: TaskMemory) -> Gaussian:
         """The belief about the task that a memory holds."""
-        return self._encode(params, "posterior", memory.hidden)
+        return self._encode(params, TaskEncoder.posterior, memory.hidden)
 
     def posteriors(self, params: Params, percepts: Percept) -> Gaussian:
         """The belief after each percept of episodes [time, batch], from their openings."""
-        return self._encode(params, "posteriors", self._inputs(params, percepts))
+        return self._encode(params, TaskEncoder.posteriors, self._inputs(params, percepts))
 
     def decode(
         self, params: Params, task: Array, observation: Array, outcome: Percept
@@ -192,9 +193,9 @@ class VaribadAgent(NetworkAgent):
             self.encode_observation(params, outcome.observation),
         )
 
-    def _encode(self, params: Params, method: str, inputs: Array) -> Gaussian:
+    def _encode(self, params: Params, method: Callable, inputs: Array) -> Gaussian:
         return self._trunk.apply(  # type: ignore[return-value]
-            params["trunk"], method=lambda trunk: getattr(trunk.memory, method)(inputs)
+            params["trunk"], method=lambda trunk: method(trunk.memory, inputs)
         )
 
 
@@ -353,22 +354,20 @@ class Varibad(BaseLearner[VaribadNetwork, VaribadConfig]):
         priors = jax.tree.map(lambda a, b: jnp.concatenate([a, b[:-1]]), standard, posteriors)
         kl = posteriors.kl(priors).mean(0, where=within).mean()
 
-        terms = _spread(terms_key, min(config.elbo_terms, time), lengths)
+        terms = _stratified(terms_key, min(config.elbo_terms, time), lengths)
         tasks = jax.tree.map(lambda x: x[terms, episodes], posteriors).draw(task_key)
-        steps = _spread(steps_key, min(config.decoded_steps, time - 1), lengths - 1)
+        steps = _stratified(steps_key, min(config.decoded_steps, time - 1), lengths - 1)
         outcome = jax.tree.map(lambda x: x[steps + 1, episodes], percepts)
         reward, state = agent.decode(
             params, tasks[:, None], percepts.observation[steps, episodes], outcome
         )
-        state_errors = jnp.square(state - agent.encode_observation(params, outcome.observation))
-        reward_errors = jnp.square(reward - (outcome.reward - rewards.mean) / rewards.std)
-
-        def over_episode(errors: Array) -> Array:
-            # The authors sum the sampled terms, and do not scale them up to the whole episode.
-            return (errors * jnp.minimum(lengths - 1, config.decoded_steps)).mean()
-
-        reward_loss = over_episode(reward_errors)
-        state_loss = over_episode(state_errors.sum(-1) / max(state.shape[-1], 1))
+        following = agent.encode_observation(params, outcome.observation)
+        state_errors = jnp.square(state - following[None])
+        reward_errors = jnp.square(reward - (outcome.reward[None] - rewards.mean) / rewards.std)
+        # The authors sum the sampled terms, and do not scale them up to the whole episode.
+        summed = jnp.minimum(lengths - 1, config.decoded_steps).astype(reward.dtype)[None, None]
+        reward_loss = (reward_errors * summed).mean()
+        state_loss = (state_errors.sum(-1) / max(state.shape[-1], 1) * summed).mean()
         loss = config.reward_weight * reward_loss + config.state_weight * state_loss
         return loss + config.kl_weight * kl, {
             "reward_loss": reward_loss,
@@ -379,7 +378,7 @@ class Varibad(BaseLearner[VaribadNetwork, VaribadConfig]):
         }
 
 
-def _spread(key: Key, count: int, lengths: Array) -> Array:
+def _stratified(key: Key, count: int, lengths: Array) -> Array:
     """Evenly spaced indices [count, batch], each uniform below its length: all, if just as many."""
     offsets = jax.random.randint(key, lengths.shape, 0, lengths)
-    return (jnp.arange(count)[:, None] * lengths + offsets) // count
+    return (jnp.outer(jnp.arange(count), lengths) + offsets[None]) // count

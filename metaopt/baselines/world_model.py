@@ -15,7 +15,7 @@ import numpy as np
 
 from metaopt._utils import checks
 from metaopt.agents.inputs import Moments, as_vector, saturated, size_of
-from metaopt.networks.layers import Mlp
+from metaopt.networks.layers import Mlp, ranked_like
 from metaopt.networks.recurrent import Gru
 from metaopt.rollout import select
 from metaopt.types import Array, Box, Key, Params, Percept, Spec
@@ -162,23 +162,20 @@ class WorldModel:
     def control_size(self) -> int:
         return size_of(self.spec.action)
 
-    @property
-    def _range(self) -> tuple[np.ndarray, np.ndarray]:
-        """The lowest action, and the way from there to the highest."""
+    def _action_range(self, like: Array) -> tuple[Array, Array]:
+        """The lowest action and the way from there to the highest, to broadcast against `like`."""
         assert isinstance(self.spec.action, Box)
-        low, high = (
-            np.asarray(x, np.float32) for x in (self.spec.action.low, self.spec.action.high)
-        )
-        return low, np.asarray(high - low)
+        low, high = (np.asarray(x, np.float32) for x in self.spec.action.bounds)
+        return ranked_like(like, low), ranked_like(like, high - low)
 
     def to_control(self, action: Array) -> Array:
-        low, span = self._range
+        low, span = self._action_range(action)
         return as_vector(self.spec.action, 2 * (action - low) / span - 1)
 
     def to_action(self, control: Array) -> Array:
-        low, span = self._range
-        shape = (*control.shape[:-1], *self.spec.action.zeros().shape)
-        return low + span * (control.reshape(shape) + 1) / 2
+        control = control.reshape(*control.shape[:-1], *self.spec.action.zeros().shape)
+        low, span = self._action_range(control)
+        return low + span * (control + 1) / 2
 
     @property
     def _network(self) -> Rssm:
@@ -190,8 +187,8 @@ class WorldModel:
 
     def init(self, key: Key) -> Params:
         size = size_of(self.spec.observation)
-        inputs = self.initial_latent(), jnp.zeros(self.control_size), jnp.zeros(size)
-        model = self._network.init(key, *inputs)
+        control, observation = (jnp.zeros(n, jnp.float32) for n in (self.control_size, size))
+        model = self._network.init(key, self.initial_latent(), control, observation)
         return {"model": model, "normaliser": Moments.empty(size), "rewards": Moments.empty()}
 
     def initial_latent(self, *batch: int) -> Latent:
@@ -237,7 +234,7 @@ class WorldModel:
 
         def step(latent: Latent, inputs: tuple) -> tuple[Latent, tuple[Latent, Gaussian]]:
             noise, first, control, embedding = inputs
-            latent = select(first, self.initial_latent(), latent)
+            latent = select(first, self.initial_latent(*first.shape), latent)
             deterministic = self.apply(params, "advance", latent, control)
             posterior = self.apply(params, "posterior", deterministic, embedding)
             latent = Latent(deterministic, posterior.mean + posterior.std * noise)
@@ -251,7 +248,7 @@ class WorldModel:
         deterministic = self.apply(params, "advance", latent, control)
         return Latent(deterministic, self.apply(params, "prior", deterministic).draw(key))
 
-    def payoff(self, params: Params, latent: Latent) -> tuple[Array, Array]:
+    def reward_and_continuation(self, params: Params, latent: Latent) -> tuple[Array, Array]:
         """The scaled reward on arriving in `latent`, and the probability of going on from it."""
         reward = self.apply(params, "reward", latent)
         if not self.config.continuation:

@@ -11,11 +11,12 @@ import jax
 import jax.numpy as jnp
 
 from metaopt._utils import checks
-from metaopt.agents.inputs import Moments, size_of
+from metaopt.agents.inputs import Moments, as_vector, size_of
 from metaopt.agents.network import NetworkAgent
 from metaopt.learners.auxiliary import Outcome
 from metaopt.losses.ais import KERNELS, ais_loss, kernel_score, log_score, mean_score
 from metaopt.networks.ais_heads import Approximator
+from metaopt.networks.layers import ranked_like
 from metaopt.types import Array, Discrete, Distribution, Key, Metrics, Params
 
 # The power of the dimension with which each loss grows. Two kernels scale their own bandwidth.
@@ -78,7 +79,8 @@ class Ais:
         return Approximator(self.width, size_of(space), finite, self.components)
 
     def init(self, key: Key, agent: NetworkAgent, features: Array) -> Params:
-        return self._approximator(agent).init(key, features, jnp.zeros(size_of(agent.spec.action)))
+        action = as_vector(agent.spec.action, agent.spec.action.zeros())
+        return self._approximator(agent).init(key, features, action)
 
     def loss(
         self,
@@ -110,7 +112,7 @@ class Ais:
         if self.predict_change:
             target -= agent.encode_observation(params, outcome.percept.observation)
         if self.predict_change and self.standardise_change:
-            unit = jnp.sqrt(jax.vmap(mean, -1)(jnp.square(target))) + _SMALLEST_UNIT
+            unit = ranked_like(target, jnp.sqrt(jax.vmap(mean, -1)(target**2)) + _SMALLEST_UNIT)
             target /= unit
         finite = isinstance(agent.spec.observation, Discrete)
         expected = prediction.probs if finite else prediction.mean()
@@ -119,12 +121,9 @@ class Ais:
         elif self.transition_loss == "kl":
             score = log_score(prediction, observation if finite else target)
         else:
-            score = self._kernel_score(key, prediction, target)
+            draws = prediction.sample(seed=key, sample_shape=2)
+            score = kernel_score(self.transition_loss, draws[0], draws[1], target, self.bandwidth)
         if self.per_dimension and not finite:
             score /= target.shape[-1] ** _GROWTH_WITH_DIMENSION[self.transition_loss]
         errors["transition_error"] = mean(jnp.linalg.norm(unit * (expected - target), axis=-1))
         return mean(ais_loss(reward, earned, score, self.reward_weight)), errors
-
-    def _kernel_score(self, key: Key, prediction: Distribution, target: Array) -> Array:
-        draw, other_draw = prediction.sample(seed=key, sample_shape=2)
-        return kernel_score(self.transition_loss, draw, other_draw, target, self.bandwidth)

@@ -1,6 +1,6 @@
 """What an auxiliary loss is: a second objective that trains the memory of an on-policy learner."""
 
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, runtime_checkable
 
 import jax.numpy as jnp
 
@@ -30,7 +30,8 @@ class Outcome(NamedTuple):
 
     def mean(self, x: Array) -> Array:
         """The mean over the valid steps."""
-        return jnp.where(self.valid, x, 0.0).sum() / jnp.maximum(self.valid.sum(), 1)
+        total = jnp.where(self.valid, x, 0.0).sum()
+        return total / jnp.maximum(self.valid.sum(), 1).astype(jnp.result_type(total, 1.0))
 
 
 class Auxiliary(Protocol):
@@ -58,3 +59,16 @@ class Auxiliary(Protocol):
         rewards: Moments,
     ) -> tuple[Array, Metrics]:
         """The loss and its errors. `params` are the agent's, with its own under `auxiliary`."""
+
+
+@runtime_checkable
+class SeparatelyClipped(Auxiliary, Protocol):
+    """An auxiliary loss with one more setting, which is false for any other.
+
+    Attributes:
+        separate_clipping: With `joint`, its gradient and the policy's reach the trunk apart, each
+            with its own clipping and its own optimiser.
+    """
+
+    @property
+    def separate_clipping(self) -> bool: ...

@@ -8,10 +8,14 @@ import jax.numpy as jnp
 
 from metaopt._utils import checks
 from metaopt._utils.checks import UsageError
+from metaopt.agents.network import NetworkAgent
+from metaopt.learners.optimiser import Optimiser, ScheduledConfig, annealed
+from metaopt.networks.config import NetworkConfig
 from metaopt.types import Array, Environment, Key, Params, State
 
 Config = TypeVar("Config")
 Network = TypeVar("Network")
+Scheduled = TypeVar("Scheduled", bound=ScheduledConfig)
 Discount = float | Literal["task"] | None  # The last two both stand for the task's own.
 
 
@@ -79,3 +83,28 @@ class BaseLearner(Generic[Network, Config]):
     def require_actions(self) -> None:
         if self.env.spec.forecast:
             raise UsageError("A prediction task has no rewards: use the supervised learner.")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class NetworkLearner(BaseLearner[NetworkConfig, Scheduled]):
+    """Each update is one gradient step on a whole network. The state also has `optimiser`."""
+
+    @property
+    def agent(self) -> NetworkAgent:
+        raise NotImplementedError
+
+    @property
+    def optimiser(self) -> Optimiser:
+        critic = self.agent.critic_parts if self.agent.has_critic else ()
+        groups = {"network": ("trunk", "actor", *critic)}
+        return self.config.make_optimiser(groups, self.config.max_gradient_norm)
+
+    def update_network(
+        self, state: State, gradients: Params, observations: Array
+    ) -> tuple[Params, State]:
+        """The parameters and optimiser state after it. The normaliser takes in `observations`."""
+        rate = self.config.learning_rate * annealed(self.config.schedule, self.progress(state))
+        params, optimiser = self.optimiser.apply_gradients(
+            state.params, self.shards.mean(gradients), state.optimiser, {"network": rate}
+        )
+        return self.agent.with_normaliser(params, observations, self.shards.mean), optimiser

@@ -11,16 +11,15 @@ from metaopt import rollout
 from metaopt._utils import checks
 from metaopt.agents.actor_critic import actor_critic
 from metaopt.agents.network import NetworkAgent
-from metaopt.learners.base import BaseLearner, Discount, check_discount
+from metaopt.learners.base import Discount, NetworkLearner, check_discount
 from metaopt.learners.experience import Experience, episode_metrics
-from metaopt.learners.optimiser import Optimiser, OptimiserConfig, Schedule, annealed
+from metaopt.learners.optimiser import ScheduledConfig, interpolated
 from metaopt.losses.returns import vtrace
-from metaopt.networks.config import NetworkConfig
 from metaopt.types import Array, Box, Key, Memory, Metrics, Params, Policy, State
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class ImpalaConfig(OptimiserConfig):
+class ImpalaConfig(ScheduledConfig):
     """The defaults are section B.2 of Mikulik et al.'s supplement.
 
     Attributes:
@@ -42,21 +41,19 @@ class ImpalaConfig(OptimiserConfig):
     discount: Discount = None
     trace_decay: float = 1.0
     learning_rate: float = 2.5e-5
-    schedule: Schedule = "constant"
     entropy_cost: float = 0.003
     final_temperature: float | None = None
     centre_rewards: bool = False
     value_cost: float = 0.48
-    max_gradient_norm: float = 1.0
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         checks.count(batch_size=self.batch_size, unroll_length=self.unroll_length)
         checks.count(0, 1000, actor_lag=self.actor_lag)
         checks.fraction(trace_decay=self.trace_decay)
         check_discount(self.discount)
         if self.final_temperature is not None:
             checks.positive(final_temperature=self.final_temperature)
-        checks.positive(learning_rate=self.learning_rate, max_gradient_norm=self.max_gradient_norm)
         checks.non_negative(entropy_cost=self.entropy_cost, value_cost=self.value_cost)
 
 
@@ -69,7 +66,7 @@ class ImpalaState(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Impala(BaseLearner[NetworkConfig, ImpalaConfig]):
+class Impala(NetworkLearner[ImpalaConfig]):
     def __post_init__(self) -> None:
         self.require_actions()
         anneals = self.config.final_temperature is not None
@@ -85,11 +82,6 @@ class Impala(BaseLearner[NetworkConfig, ImpalaConfig]):
     def steps_per_update(self) -> int:
         return self.config.batch_size * self.config.unroll_length
 
-    @property
-    def _optimiser(self) -> Optimiser:
-        groups = {"network": ("trunk", "actor", *self.agent.critic_parts)}
-        return self.config.make_optimiser(groups, self.config.max_gradient_norm)
-
     def init(self, key: Key) -> ImpalaState:
         params_key, actors_key = jax.random.split(key)
         params = self.agent.init(params_key)
@@ -97,7 +89,7 @@ class Impala(BaseLearner[NetworkConfig, ImpalaConfig]):
         actors = rollout.start_batch(self.env, self.agent, self.shards.own(actors_key), size)
         lag = self.config.actor_lag
         past = jax.vmap(lambda: params, axis_size=lag)() if lag else None
-        optimiser = self._optimiser.init(params)
+        optimiser = self.optimiser.init(params)
         return ImpalaState(params, optimiser, actors, past, jnp.zeros((), jnp.int32))
 
     def step(self, key: Key, state: ImpalaState) -> tuple[ImpalaState, Metrics]:
@@ -114,13 +106,7 @@ class Impala(BaseLearner[NetworkConfig, ImpalaConfig]):
         gradients, metrics = jax.grad(self.loss, has_aux=True)(
             state.params, state.actors.memory, transitions, entropy_cost
         )
-        rates = {"network": config.learning_rate * annealed(config.schedule, self.progress(state))}
-        params, optimiser = self._optimiser.apply_gradients(
-            state.params, self.shards.mean(gradients), state.optimiser, rates
-        )
-        params = self.agent.with_normaliser(
-            params, transitions.percept.observation, self.shards.mean
-        )
+        params, optimiser = self.update_network(state, gradients, transitions.percept.observation)
         after = ImpalaState(params, optimiser, actors, past, state.update + 1)
         if config.final_temperature is not None:
             cooling = self._temperature(state) / self._temperature(after)
@@ -128,8 +114,7 @@ class Impala(BaseLearner[NetworkConfig, ImpalaConfig]):
         return after, metrics | episode_metrics(transitions)
 
     def _temperature(self, state: ImpalaState) -> Array | float:
-        final = self.config.final_temperature
-        return 1.0 if final is None else 1 + (final - 1) * self.progress(state)
+        return interpolated(1.0, self.config.final_temperature, self.progress(state))
 
     def _acting_params(self, state: ImpalaState) -> tuple[Params, Params]:
         if not self.config.actor_lag:

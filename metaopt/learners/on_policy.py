@@ -13,11 +13,12 @@ from metaopt._utils import checks
 from metaopt.agents.actor_critic import actor_critic
 from metaopt.agents.inputs import Moments
 from metaopt.agents.network import NetworkAgent
-from metaopt.learners.auxiliary import Auxiliary, Outcome
+from metaopt.learners.auxiliary import Auxiliary, Outcome, SeparatelyClipped
 from metaopt.learners.base import BaseLearner, Discount, check_discount
 from metaopt.learners.experience import Experience, episode_metrics
-from metaopt.learners.optimiser import GradientStep, Optimiser, OptimiserConfig
+from metaopt.learners.optimiser import Optimiser, OptimiserConfig
 from metaopt.networks.config import NetworkConfig
+from metaopt.networks.layers import ranked_like
 from metaopt.types import Array, Box, Key, Memory, Metrics, Params, Policy, State
 
 _SCALED_REWARD_LIMIT = 10.0
@@ -111,8 +112,8 @@ class OnPolicyLearner(BaseLearner[NetworkConfig, Config]):
 
     @property
     def _clips_separately(self) -> bool:
-        joint = self.auxiliary is not None and self.auxiliary.joint
-        return joint and getattr(self.auxiliary, "separate_clipping", False)
+        loss = self.auxiliary
+        return isinstance(loss, SeparatelyClipped) and loss.joint and loss.separate_clipping
 
     def init(self, key: Key) -> OnPolicyState:
         params_key, auxiliary_key, actors_key = jax.random.split(key, 3)
@@ -195,7 +196,7 @@ class OnPolicyLearner(BaseLearner[NetworkConfig, Config]):
         else:
             gradients, metrics = jax.grad(total_loss, has_aux=True)(state.params)
             by_group = dict.fromkeys(rates, self.shards.mean(gradients))
-        step: GradientStep = self.optimiser.apply_gradients_by_group(
+        step = self.optimiser.apply_gradients_by_group(
             state.params, by_group, state.optimiser, rates
         )
         norms = {f"{group}_gradient_norm": norm for group, norm in step.norms.items()}
@@ -204,7 +205,7 @@ class OnPolicyLearner(BaseLearner[NetworkConfig, Config]):
     def _acting_metrics(self, transitions: rollout.Transition) -> Metrics:
         metrics = episode_metrics(transitions)
         if isinstance(space := self.env.spec.action, Box):
-            low, high = map(jnp.asarray, space.bounds)
+            low, high = (ranked_like(transitions.action, jnp.float32(x)) for x in space.bounds)
             outside = (transitions.action < low) | (transitions.action > high)
             metrics["actions_clipped"] = outside.mean()
         return metrics

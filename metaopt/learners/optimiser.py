@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import optax
 
 from metaopt._utils import checks, plugins
+from metaopt._utils.promotion import lenient_promotion
 from metaopt.types import Array, Params, State
 
 Schedule = Literal["constant", "linear", "cosine"]
@@ -39,6 +40,18 @@ class OptimiserConfig:
         return Optimiser(groups, max_gradient_norm, epsilon, self.optimiser, transposes)
 
 
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ScheduledConfig(OptimiserConfig):
+    """One step size, which follows a schedule, and one limit on the gradient's norm."""
+
+    learning_rate: float
+    schedule: Schedule = "constant"
+    max_gradient_norm: float = 1.0
+
+    def __post_init__(self) -> None:
+        checks.positive(learning_rate=self.learning_rate, max_gradient_norm=self.max_gradient_norm)
+
+
 def annealed(schedule: Schedule, progress: Array) -> Array:
     """The factor on a step size, as `progress` goes from 0 to 1."""
     if schedule == "cosine":
@@ -46,9 +59,14 @@ def annealed(schedule: Schedule, progress: Array) -> Array:
     return 1 - progress if schedule == "linear" else jnp.ones_like(progress)
 
 
+def interpolated(first: float, final: float | None, progress: Array) -> Array | float:
+    """A setting that moves linearly to its `final` value, or stays where it has none."""
+    return first if final is None else first + (final - first) * progress
+
+
 def transformation_at(method: Method) -> Callable[[float | Array], optax.GradientTransformation]:
     """The function from a step size to the transformation that `learner.optimiser` names."""
-    found = _found(method)
+    found = _resolve(method)
     if _is_transformation(found):
         return lambda _: optax.GradientTransformation(*found)
     wanted = (
@@ -66,10 +84,10 @@ def transformation_at(method: Method) -> Callable[[float | Array], optax.Gradien
 
 def is_finished(method: Method) -> bool:
     """Whether it is a transformation already, which no step size can reach."""
-    return _is_transformation(_found(method))
+    return _is_transformation(_resolve(method))
 
 
-def _found(method: Method) -> Any:
+def _resolve(method: Method) -> Any:
     if not isinstance(method, str):
         return method
     if plugins.is_reference(method):
@@ -121,7 +139,7 @@ class Optimiser:
     transpose_recurrent_kernels: bool = True
 
     def init(self, params: Params) -> State:
-        transformation = self._adam if self.method == ADAM else self._chosen(1.0)
+        transformation = self._transformation(1.0)
         return {group: transformation.init(self._members(group, params)) for group in self.groups}
 
     def apply_gradients(
@@ -144,27 +162,22 @@ class Optimiser:
         for group in self.groups:
             own, gradient = self._members(group, params), self._members(group, gradients[group])
             rate = jnp.asarray(rates[group], jnp.float32)
+            with lenient_promotion():
+                step, state[group] = self._transformation(rate).update(gradient, state[group], own)
             if self.method == ADAM:
-                direction, state[group] = self._adam.update(gradient, state[group])
-                params |= jax.tree.map(jnp.subtract, own, optax.tree.scale(rate, direction))
+                params |= jax.tree.map(jnp.subtract, own, optax.tree.scale(rate, step))
             else:
-                updates, state[group] = self._chosen(rate).update(gradient, state[group], own)
-                params |= optax.apply_updates(own, updates)
+                params |= optax.apply_updates(own, step)
             flat = jnp.concatenate([leaf.ravel() for leaf in jax.tree.leaves(gradient)])
             norms[group] = optax.tree.norm(flat)  # As the clipping has it, so it costs nothing.
         return GradientStep(params, state, norms)
 
-    @property
-    def _clip(self) -> optax.GradientTransformation:
-        return optax.clip_by_global_norm(self.max_gradient_norm)
-
-    @property
-    def _adam(self) -> optax.GradientTransformation:
-        # One flat vector is a few large operations in place of many small ones.
-        return optax.flatten(optax.chain(self._clip, optax.scale_by_adam(eps=self.epsilon)))
-
-    def _chosen(self, rate: float | Array) -> optax.GradientTransformation:
-        chosen = optax.chain(self._clip, transformation_at(self.method)(rate))
+    def _transformation(self, rate: float | Array) -> optax.GradientTransformation:
+        """Clipping, then the method. Adam's gives a direction, to which `rate` is yet to apply."""
+        clip = optax.clip_by_global_norm(self.max_gradient_norm)
+        if self.method == ADAM:  # One flat vector is a few large operations, not many small ones.
+            return optax.flatten(optax.chain(clip, optax.scale_by_adam(eps=self.epsilon)))
+        chosen = optax.chain(clip, transformation_at(self.method)(rate))
         return _on_transposed_kernels(chosen) if self.transpose_recurrent_kernels else chosen
 
     def _members(self, group: str, tree: Params) -> Params:

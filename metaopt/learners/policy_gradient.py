@@ -5,6 +5,7 @@ import functools
 from collections.abc import Mapping
 
 import jax
+import jax.numpy as jnp
 import optax
 
 from metaopt._utils import checks
@@ -53,7 +54,7 @@ class _OneStepPerRollout(OnPolicyLearner[PolicyGradientConfig]):
         return {"policy": self.config.learning_rate} | auxiliary
 
     def rates(self, update: Array) -> dict[str, Array]:
-        age = 1 + update / self.config.decay_updates
+        age = 1 + jnp.float32(update) / self.config.decay_updates
         return {
             name: rate / age ** DECAY_EXPONENTS[name] for name, rate in self.first_rates().items()
         }
@@ -91,7 +92,8 @@ class PolicyGradient(_OneStepPerRollout):
         )
         decision = self.agent.decision(params, features)
         total = (weights * decision.log_prob(transitions.action)).sum()
-        return -total / transitions.percept.first.sum(), {"entropy": decision.entropy().mean()}
+        episodes = transitions.percept.first.sum().astype(total.dtype)
+        return -total / episodes, {"entropy": decision.entropy().mean()}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

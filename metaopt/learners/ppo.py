@@ -14,7 +14,7 @@ from metaopt._utils import checks
 from metaopt.learners.auxiliary import Outcome
 from metaopt.learners.experience import Experience
 from metaopt.learners.on_policy import OnPolicyConfig, OnPolicyLearner, OnPolicyState
-from metaopt.learners.optimiser import Schedule, annealed
+from metaopt.learners.optimiser import Schedule, annealed, interpolated
 from metaopt.losses.returns import Targets, gae
 from metaopt.types import Array, Key, Memory, Metrics, Params, State
 
@@ -59,14 +59,15 @@ class PpoConfig(OnPolicyConfig):
             checks.non_negative(final_entropy_cost=self.final_entropy_cost)
         if self.target_kl is not None:
             checks.positive(target_kl=self.target_kl)
-        for whole, size, part in (
-            ("unroll_length", self.unroll_length, "chunk_length"),
-            ("minibatch_size", self.minibatch_size, "chunk_length"),
-            ("num_envs × unroll_length", self.num_envs * self.unroll_length, "minibatch_size"),
+        rollout, chunk = self.num_envs * self.unroll_length, self.chunk_length
+        for whole, size, part, part_size in (
+            ("unroll_length", self.unroll_length, "chunk_length", chunk),
+            ("minibatch_size", self.minibatch_size, "chunk_length", chunk),
+            ("num_envs × unroll_length", rollout, "minibatch_size", self.minibatch_size),
         ):
-            if size % getattr(self, part):
+            if size % part_size:
                 raise checks.UsageError(
-                    f"{whole} ({size}) must be a multiple of {part} ({getattr(self, part)})."
+                    f"{whole} ({size}) must be a multiple of {part} ({part_size})."
                 )
 
 
@@ -99,9 +100,7 @@ class Ppo(OnPolicyLearner[PpoConfig]):
         rates = {"policy": factor * config.learning_rate}
         if self.auxiliary:
             rates["auxiliary"] = factor * self.auxiliary.learning_rate
-        entropy_cost: Array | float = config.entropy_cost
-        if config.final_entropy_cost is not None:
-            entropy_cost += (config.final_entropy_cost - config.entropy_cost) * progress
+        entropy_cost = interpolated(config.entropy_cost, config.final_entropy_cost, progress)
 
         def learn(carry: Learnt, draw: tuple[Key, Array]) -> tuple[Learnt, Metrics]:
             key, chosen = draw
@@ -123,7 +122,7 @@ class Ppo(OnPolicyLearner[PpoConfig]):
         if config.target_kl is None:
             learnt, metrics = learn_in_turn(learnt, draws)
         else:
-            learnt, metrics = self._until_far(learn_in_turn, learnt, draws)
+            learnt, metrics = self._until_target_kl(learn_in_turn, learnt, draws)
         return *learnt, metrics
 
     def _minibatches(self, key: Key, chunks: int) -> tuple[Key, Array]:
@@ -135,7 +134,7 @@ class Ppo(OnPolicyLearner[PpoConfig]):
         minibatches = order.reshape(-1, size)
         return jax.random.split(loss_key, len(minibatches)), minibatches
 
-    def _until_far(
+    def _until_target_kl(
         self, run_epoch: Callable, learnt: Learnt, draws: tuple[Key, Array]
     ) -> tuple[Learnt, Metrics]:
         """Run epochs until the policy has moved by `target_kl`, or all of them have run."""
@@ -158,7 +157,8 @@ class Ppo(OnPolicyLearner[PpoConfig]):
         learnt, done, _, totals = jax.lax.while_loop(
             lambda carry: carry[2], advance, (learnt, none, jnp.array(True), totals)
         )
-        return learnt, {name: total / done for name, total in totals.items()} | {"epochs": done}
+        means = {name: total / done.astype(total.dtype) for name, total in totals.items()}
+        return learnt, means | {"epochs": done}
 
     def _chunks(self, params: Params, experience: Experience) -> tuple[Memory, Steps]:
         transitions, length = experience.transitions, self.config.chunk_length

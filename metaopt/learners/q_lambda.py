@@ -19,11 +19,10 @@ from metaopt._utils import checks
 from metaopt.agents.inputs import Moments
 from metaopt.agents.network import NetworkAgent
 from metaopt.capabilities import Capabilities
-from metaopt.learners.base import BaseLearner, Discount, check_discount
+from metaopt.learners.base import Discount, NetworkLearner, check_discount
 from metaopt.learners.experience import Experience, episode_metrics
-from metaopt.learners.optimiser import Optimiser, OptimiserConfig, Schedule, annealed
+from metaopt.learners.optimiser import Schedule, ScheduledConfig, annealed
 from metaopt.learners.short_episodes import Shortened, full_episodes_only
-from metaopt.networks.config import NetworkConfig
 from metaopt.types import (
     Array,
     Discrete,
@@ -41,7 +40,7 @@ _OFFSET_RATE = 0.4
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class QLambdaConfig(OptimiserConfig):
+class QLambdaConfig(ScheduledConfig):
     """Rewards are measured in their own running standard deviation, so no setting has units.
 
     Attributes:
@@ -77,6 +76,7 @@ class QLambdaConfig(OptimiserConfig):
     max_gradient_norm: float = 10.0
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         checks.count(num_envs=self.num_envs, unroll_length=self.unroll_length)
         checks.fraction(
             trace_decay=self.trace_decay, epsilon=self.epsilon, averaging=self.averaging
@@ -84,11 +84,9 @@ class QLambdaConfig(OptimiserConfig):
         checks.fraction(short_episodes=self.short_episodes)
         check_discount(self.discount)
         checks.positive(
-            learning_rate=self.learning_rate,
             exploration_fraction=self.exploration_fraction,
             temperature=self.temperature,
             final_temperature=self.final_temperature,
-            max_gradient_norm=self.max_gradient_norm,
         )
 
 
@@ -153,14 +151,14 @@ def watkins_returns(
 
     def earlier(following: Array, step: tuple[Array, ...]) -> tuple[Array, Array]:
         r, discount, v, continues = step
-        target = r + discount * (v + lambda_ * continues * (following - v))
+        target = r + discount * (v + lambda_ * continues.astype(v.dtype) * (following - v))
         return target, target
 
     return jax.lax.scan(earlier, v_t[-1], (r_t, discount_t, v_t, continues_t), reverse=True)[1]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class QLambda(BaseLearner[NetworkConfig, QLambdaConfig]):
+class QLambda(NetworkLearner[QLambdaConfig]):
     """Each update gathers one unroll, and takes one gradient step on its squared errors."""
 
     def __post_init__(self) -> None:
@@ -188,11 +186,6 @@ class QLambda(BaseLearner[NetworkConfig, QLambdaConfig]):
         config = self.config
         return Shortened(self.env, config.short_episodes, self.discount_of(config.discount))
 
-    @property
-    def _optimiser(self) -> Optimiser:
-        groups = {"network": ("trunk", "actor", "critic")}
-        return self.config.make_optimiser(groups, self.config.max_gradient_norm)
-
     def params(self, state: QLambdaState) -> Params:
         return state.average
 
@@ -203,7 +196,7 @@ class QLambda(BaseLearner[NetworkConfig, QLambdaConfig]):
         actors = rollout.start_batch(
             self._training_env, self.agent, self.shards.own(actors_key), size
         )
-        optimiser, offset = self._optimiser.init(params), jnp.zeros((), jnp.float32)
+        optimiser, offset = self.optimiser.init(params), jnp.zeros((), jnp.float32)
         return QLambdaState(
             params, params, optimiser, actors, Moments.empty(), offset, jnp.zeros((), jnp.int32)
         )
@@ -222,15 +215,7 @@ class QLambda(BaseLearner[NetworkConfig, QLambdaConfig]):
             state.params, state._replace(rewards=rewards), transitions
         )
         factor = annealed(config.schedule, progress)
-        params, optimiser = self._optimiser.apply_gradients(
-            state.params,
-            self.shards.mean(gradients),
-            state.optimiser,
-            {"network": factor * config.learning_rate},
-        )
-        params = self.agent.with_normaliser(
-            params, transitions.percept.observation, self.shards.mean
-        )
+        params, optimiser = self.update_network(state, gradients, transitions.percept.observation)
         offset = state.offset + _OFFSET_RATE * factor * self.shards.mean(errors.mean())
         metrics = {"value_loss": 0.5 * jnp.square(errors).mean(), "epsilon": epsilon}
         window = 1 + config.averaging * state.update.astype(jnp.float32)
@@ -250,9 +235,12 @@ class QLambda(BaseLearner[NetworkConfig, QLambdaConfig]):
         # A second pass, since at a truncation the next step belongs to another episode.
         after = agent.observe(state.params, None, transitions.memory, transitions.next_percept)
         best_after = agent.action_values(state.params, agent.features(state.params, after)).max(-1)
-        greedy = q_values.argmax(-1) == transitions.action
+        greedy = q_values.argmax(-1).astype(jnp.int32) == transitions.action
         continues = ~timestep.last & jnp.concatenate([greedy[1:], jnp.zeros_like(greedy[:1])])
-        reward, discount = timestep.reward / _unit(state.rewards), self.discount_of(config.discount)
+        reward, discount = (
+            timestep.reward / _reward_unit(state.rewards),
+            self.discount_of(config.discount),
+        )
         experience = Experience.create(transitions, reward, discount, self.env.spec.horizon)
         targets = watkins_returns(
             experience.reward,
@@ -265,7 +253,7 @@ class QLambda(BaseLearner[NetworkConfig, QLambdaConfig]):
         return 0.5 * jnp.square(errors).mean(), errors
 
 
-def _unit(rewards: Moments) -> Array:
+def _reward_unit(rewards: Moments) -> Array:
     """The rewards' standard deviation, with a floor that scales with them."""
     unit = jnp.sqrt(rewards.variance + 1e-6 * jnp.square(rewards.mean))
     return jnp.where(unit > 0, unit, 1.0)

@@ -10,9 +10,8 @@ import jax.numpy as jnp
 from metaopt import rollout
 from metaopt._utils import checks, hardware
 from metaopt.agents.network import NetworkAgent
-from metaopt.learners.base import BaseLearner
-from metaopt.learners.optimiser import Optimiser, OptimiserConfig, Schedule, annealed
-from metaopt.networks.config import NetworkConfig
+from metaopt.learners.base import NetworkLearner
+from metaopt.learners.optimiser import ScheduledConfig
 from metaopt.types import Array, Key, Memory, Metrics, Params, Percept, State
 
 _LONG_HORIZON = 128
@@ -20,7 +19,7 @@ _SEGMENT = 8
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class SupervisedConfig(OptimiserConfig):
+class SupervisedConfig(ScheduledConfig):
     """The defaults are section B.2 of Mikulik et al.'s supplement.
 
     Attributes:
@@ -29,12 +28,10 @@ class SupervisedConfig(OptimiserConfig):
 
     batch_size: int = 128
     learning_rate: float = 1e-4
-    schedule: Schedule = "constant"
-    max_gradient_norm: float = 1.0
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         checks.count(batch_size=self.batch_size)
-        checks.positive(learning_rate=self.learning_rate, max_gradient_norm=self.max_gradient_norm)
 
 
 class SupervisedState(NamedTuple):
@@ -44,7 +41,7 @@ class SupervisedState(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Supervised(BaseLearner[NetworkConfig, SupervisedConfig]):
+class Supervised(NetworkLearner[SupervisedConfig]):
     def __post_init__(self) -> None:
         if not self.env.spec.forecast:
             raise checks.UsageError("The supervised learner needs a prediction task.")
@@ -58,25 +55,16 @@ class Supervised(BaseLearner[NetworkConfig, SupervisedConfig]):
     def steps_per_update(self) -> int:
         return self.config.batch_size * self.env.spec.horizon
 
-    @property
-    def _optimiser(self) -> Optimiser:
-        groups = {"network": ("trunk", "actor")}
-        return self.config.make_optimiser(groups, self.config.max_gradient_norm)
-
     def init(self, key: Key) -> SupervisedState:
         params = self.agent.init(key)
-        return SupervisedState(params, self._optimiser.init(params), jnp.zeros((), jnp.int32))
+        return SupervisedState(params, self.optimiser.init(params), jnp.zeros((), jnp.int32))
 
     def step(self, key: Key, state: SupervisedState) -> tuple[SupervisedState, Metrics]:
         size = self.shards.share("batch_size", self.config.batch_size)
         keys = jax.random.split(self.shards.own(key), size)
         observations = jax.vmap(lambda key: rollout.sample_observations(self.env, key), 0, 1)(keys)
         loss, gradients = jax.value_and_grad(self.loss)(state.params, observations)
-        rate = self.config.learning_rate * annealed(self.config.schedule, self.progress(state))
-        params, optimiser = self._optimiser.apply_gradients(
-            state.params, self.shards.mean(gradients), state.optimiser, {"network": rate}
-        )
-        params = self.agent.with_normaliser(params, observations, self.shards.mean)
+        params, optimiser = self.update_network(state, gradients, observations)
         metrics: Metrics = {"log_loss": loss * self.env.spec.horizon}
         return SupervisedState(params, optimiser, state.update + 1), metrics
 

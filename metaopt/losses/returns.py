@@ -17,6 +17,7 @@ import jax
 import jax.numpy as jnp
 import rlax
 
+from metaopt._utils.promotion import lenient_promotion
 from metaopt.types import Array
 
 
@@ -60,7 +61,8 @@ def vtrace(
     chex.assert_rank([v_tm1, v_t, r_t, discount_t, last_t, rho_tm1], 1)
     chex.assert_equal_shape([v_tm1, v_t, r_t, discount_t, last_t, rho_tm1])
     lambda_t = jnp.where(last_t, 0.0, lambda_).astype(jnp.result_type(rho_tm1))
-    errors = rlax.vtrace(v_tm1, v_t, r_t, discount_t, rho_tm1, lambda_t)
+    with lenient_promotion():
+        errors = rlax.vtrace(v_tm1, v_t, r_t, discount_t, rho_tm1, lambda_t)
     # rlax's own advantage would read the next episode's first value after a time limit.
     q_tm1 = r_t + discount_t * (v_t + lambda_t * jnp.pad(errors[1:], (0, 1)))
     advantage = jnp.minimum(rho_tm1, 1.0) * (q_tm1 - v_tm1)

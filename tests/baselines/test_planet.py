@@ -34,7 +34,7 @@ class Integrator(WorldModel):
     def imagine(self, params, key, latent, control):
         return Latent(latent.deterministic + control, control)
 
-    def payoff(self, params, latent):
+    def reward_and_continuation(self, params, latent):
         reward = -jnp.square(latent.features).sum(-1)
         return reward, jnp.full_like(reward, params)
 

@@ -10,28 +10,38 @@ import pytest
 
 import metaopt
 from metaopt._utils import hardware
+from metaopt.config.catalogue import load_experiment
+from metaopt.config.methods import LEARNERS
 from metaopt.learners import supervised
 from metaopt.learners.optimiser import Optimiser
 from metaopt.types import Box, MultiDiscrete, Spec, TimeStep
 
 KEY = jax.random.key(0)
-EXPERIMENTS = [
-    *("gaussian_standard/fast", "bandit_bernoulli_uniform/fast", "toy/ais", "pendulum/ais_kl"),
-    *("pendulum/deepmdp", "pendulum/varibad", "pendulum/planet", "pendulum/dreamer"),
-    *("delayed_reward/ais_pg", "delayed_reward/ais_actor_critic"),
-]
+# Several experiments where an auxiliary loss, or a kind of it, takes another path.
+EXPERIMENTS = {
+    "supervised": ["gaussian_standard/fast"],
+    "impala": ["bandit_bernoulli_uniform/fast"],
+    "q_lambda": ["tiger/fast"],
+    "ppo": ["toy/ais", "pendulum/ais_kl", "pendulum/deepmdp"],
+    "policy_gradient": ["delayed_reward/ais_pg"],
+    "actor_critic": ["delayed_reward/ais_actor_critic"],
+    "planet": ["pendulum/planet"],
+    "dreamer": ["pendulum/dreamer"],
+    "varibad": ["pendulum/varibad"],
+}
 
 
-def one_update(learner):
-    return jax.lax.scan(lambda s, k: learner.step(k, s), learner.init(KEY), KEY[None])[0]
-
-
-@pytest.mark.parametrize("experiment", EXPERIMENTS)
-def test_with_64_bits_on_and_another_optimiser_the_parameters_stay_float32(experiment):
+@pytest.mark.parametrize(
+    ("kind", "experiment"), [(kind, name) for kind in LEARNERS for name in EXPERIMENTS[kind]]
+)
+def test_with_64_bits_on_and_another_optimiser_the_state_keeps_its_types(kind, experiment):
+    assert load_experiment(experiment).kind == kind
     with jax.enable_x64(True):
         learner = metaopt.make_learner(experiment, {"learner.optimiser": "lion"})
-        params = jax.eval_shape(lambda: learner.params(one_update(learner)))
-    assert {x.dtype for x in jax.tree.leaves(params)} == {np.dtype("float32")}
+        state = jax.eval_shape(learner.init, KEY)
+        after, _ = jax.eval_shape(learner.step, KEY, state)
+    assert jax.tree.leaves(after) == jax.tree.leaves(state)
+    assert {x.dtype for x in jax.tree.leaves(learner.params(after))} == {np.dtype("float32")}
 
 
 @pytest.mark.parametrize(
@@ -71,7 +81,7 @@ def test_several_choices_at_once_are_learnt(fit):
     settings = {"steps": 20_000, "learner.discount": None, "network.width": 8}
     learner = metaopt.make_learner("toy/ais", settings, env=Switches())
     _, metrics = jax.jit(lambda: fit(learner, KEY))()
-    returns = metrics["return"].total / metrics["return"].weight
+    returns = np.divide(*metrics["return"])
     assert returns[0] == pytest.approx(1 / 2 + 1 / 4, abs=0.1) and returns[-1] > 1.9
     assert learner.discount == 0.5
 

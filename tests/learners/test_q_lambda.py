@@ -62,14 +62,6 @@ def test_it_traces_on_a_gymnasium_task():
     assert "return" in jax.eval_shape(lambda key: learner.step(key, learner.init(key)), KEY)[1]
 
 
-def test_it_traces_in_64_bit_mode():
-    with jax.enable_x64(True):
-        learner = make_learner("tiger/fast")
-        state = jax.eval_shape(learner.init, KEY)
-        after, _ = jax.eval_shape(learner.step, KEY, state)
-    assert jax.tree.leaves(after) == jax.tree.leaves(state)
-
-
 def test_continuous_actions_are_refused():
     with pytest.raises(UsageError, match="needs discrete actions"):
         make_learner("tiger/fast", env=metaopt.make_env("pendulum"))
