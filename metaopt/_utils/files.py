@@ -7,7 +7,7 @@ import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, TextIO
 
 from metaopt._utils.checks import UsageError
 
@@ -63,7 +63,26 @@ def _plain(data: Any) -> Any:
     return None if isinstance(data, float) and not math.isfinite(data) else data
 
 
-def open_text(path: Path, encoding: str | None = None, errors: str = "strict") -> IO[str]:
+@contextlib.contextmanager
+def errors_about(subject: str | Path) -> Iterator[None]:
+    """Put a name, such as a file's, before any complaint about what it holds."""
+    try:
+        yield
+    except UsageError as error:
+        raise UsageError(f"{subject}: {error}") from error
+
+
+@contextlib.contextmanager
+def user_file(kind: str, path: str | os.PathLike[str]) -> Iterator[Path]:
+    """A file that must exist, and whose name goes before any complaint about it."""
+    file = Path(path).expanduser()
+    if not file.is_file():
+        raise UsageError(f"There is no {kind} at {file}.")
+    with errors_about(file):
+        yield file
+
+
+def open_text(path: Path, encoding: str | None = None, errors: str = "strict") -> TextIO:
     """A file that a user saved. By default it is UTF-8, -16 or -32, as its first bytes show."""
     with path.open("rb") as file:
         start = file.read(4)

@@ -1,4 +1,10 @@
-"""Value bounds for history-based abstractions of finite MDPs."""
+"""Value bounds for history-based abstractions of finite MDPs.
+
+`abstractions` defines the memory and what it predicts, `dynamic_program` plans with them, and
+`distances` measures their errors, by `transport` for Wasserstein. `certificate` joins the three
+into the bounds. An abstraction comes from a file (`problems`), a trained agent (`learned`) or the
+paper (`toy`).
+"""
 
 from metaopt.bounds.abstractions import Abstraction, Approximator, aggregation, fit, window
 from metaopt.bounds.certificate import Bound, Certificate, certify

@@ -13,6 +13,11 @@ from metaopt.envs.finite_mdp import FiniteMDP
 
 # Distributions are compared this many probabilities at a time, which caps the memory in use.
 _CHUNK_ENTRIES = 200_000
+# Notes are printed, so they keep to ASCII, which every terminal and pipe takes.
+_OUTSIDE_RKHS = (
+    "Theorem 3.5 and Corollary 3.8 give no bound for MMD: the kernel is singular to working "
+    "precision and the next memory's value lies outside its range, so kappa is infinite."
+)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -72,7 +77,7 @@ def certify(
     # The distinct maps s′ -> f̂(z, s′, a). An aggregation has only one.
     successors = np.unique(abstraction.update.swapaxes(1, 2).reshape(-1, mdp.states), axis=0)
 
-    def bound(metric: Metric, kappa_ceiling: float | None = None, note: str | None = None) -> Bound:
+    def bound(metric: Metric, max_kappa: float | None = None, note: str | None = None) -> Bound:
         delta = _delta(metric, mdp, model, states, memories)
         kappa = float(metric.functional(values[successors]).max())
 
@@ -85,13 +90,13 @@ def certify(
             delta=delta,
             kappa=kappa,
             bound=theorem(kappa),
-            corollary=theorem(kappa if kappa_ceiling is None else kappa_ceiling),
+            corollary=theorem(kappa if max_kappa is None else max_kappa),
             note=note if math.isfinite(kappa) else _OUTSIDE_RKHS,
         )
 
-    # Each corollary is the theorem with a ceiling on κ that needs no dynamic program.
+    # Each corollary is the theorem with an upper bound on κ that needs no dynamic program.
     wasserstein = Wasserstein(mdp.state_metric)
-    lipschitz = _lipschitz_ceiling(wasserstein, abstraction, model, successors, discount)
+    lipschitz = _lipschitz_max_kappa(wasserstein, abstraction, model, successors, discount)
     return Certificate(
         true_gap=float(np.nanmax(value_losses(mdp, abstraction, np.eye(mdp.actions)[policy]))),
         trivial_bound=float(np.ptp(mdp.rewards)) / (1 - discount),
@@ -106,19 +111,6 @@ def certify(
     )
 
 
-# Notes are printed, so they keep to ASCII, which every terminal and pipe takes.
-_OUTSIDE_RKHS = (
-    "Theorem 3.5 and Corollary 3.8 give no bound for MMD: the kernel is singular to working "
-    "precision and the next memory's value lies outside its range, so kappa is infinite."
-)
-
-
-def _chunks(size: int, row_entries: int) -> list[np.ndarray]:
-    """Interleaved parts of range(size), so that the first part's maximum prunes the others."""
-    parts = min(size, math.ceil(size * row_entries / _CHUNK_ENTRIES))
-    return [np.arange(part, size, parts) for part in range(parts)]
-
-
 def _delta(
     metric: Metric, mdp: FiniteMDP, model: Approximator, states: np.ndarray, memories: np.ndarray
 ) -> float:
@@ -130,7 +122,7 @@ def _delta(
     return delta
 
 
-def _lipschitz_ceiling(
+def _lipschitz_max_kappa(
     metric: Wasserstein,
     abstraction: Abstraction,
     model: Approximator,
@@ -161,3 +153,9 @@ def _lipschitz_ceiling(
             f"and here that is at least {contraction:.4g}."
         )
     return float(in_state * of_rewards / (1 - contraction)), None
+
+
+def _chunks(size: int, row_entries: int) -> list[np.ndarray]:
+    """Interleaved parts of range(size), so that the first part's maximum prunes the others."""
+    parts = min(size, math.ceil(size * row_entries / _CHUNK_ENTRIES))
+    return [np.arange(part, size, parts) for part in range(parts)]

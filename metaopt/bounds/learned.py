@@ -31,7 +31,7 @@ EPISODES = 1024
 # Short episodes, so that the memories near a start are well represented among the clusters.
 _EXPLORATION_EPISODES, _EXPLORATION_STEPS = 512, 16
 _LLOYD_STEPS = 20
-_LONGEST = 5_000
+_MAX_SIMULATED_STEPS = 5_000
 
 
 class Quantised(NamedTuple):
@@ -117,7 +117,7 @@ def simulate_gap(mdp: FiniteMDP, policy: Policy, key: Key, episodes: int = EPISO
 
 
 @dataclasses.dataclass(frozen=True)
-class _Wanderer:
+class _ActingAtRandom:
     """Keeps an agent's memory, but acts at random."""
 
     agent: Agent
@@ -142,7 +142,7 @@ class _StartingIn(Tabular):
 
 
 def _simulated_steps(mdp: FiniteMDP) -> int:
-    return min(_LONGEST, default_horizon(mdp.discount))
+    return default_horizon(mdp.discount, longest=_MAX_SIMULATED_STEPS)
 
 
 def _flat(memory: Memory) -> Array:
@@ -153,10 +153,10 @@ def _flat(memory: Memory) -> Array:
 def _explore(mdp: FiniteMDP, policy: Policy, key: Key) -> tuple[Array, Array]:
     """Memories [samples, width] under random actions, and the states [samples] they were in."""
     env = Tabular(mdp, _EXPLORATION_STEPS)
-    wanderer = Policy(_Wanderer(policy.agent, mdp.actions), policy.params)
+    explorer = Policy(_ActingAtRandom(policy.agent, mdp.actions), policy.params)
 
     def episode(key: Key) -> tuple[Array, Array]:
-        steps, _ = rollout.run_episode(env, wanderer, key)
+        steps, _ = rollout.run_episode(env, explorer, key)
         return jax.vmap(_flat)(steps.memory), steps.percept.observation
 
     points, states = jax.vmap(episode)(jax.random.split(key, _EXPLORATION_EPISODES))

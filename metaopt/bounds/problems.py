@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from metaopt._utils.checks import UsageError
+from metaopt._utils.files import user_file
 from metaopt.bounds.abstractions import Abstraction, Approximator, fit, window
 from metaopt.envs import tables
 from metaopt.envs.finite_mdp import FiniteMDP, read_mdp
@@ -20,7 +21,7 @@ class Problem(NamedTuple):
 
 def load_problem(path: str | Path) -> Problem:
     """Read a JSON or NPZ file. The abstraction defaults to the identity; r̂ and P̂ to a fit."""
-    with tables.user_file("MDP", path) as file:
+    with user_file("MDP file", path) as file:
         mdp, entries = read_mdp(file)
         abstraction = _abstraction(mdp, entries)
         fitted = fit(mdp, abstraction)

@@ -17,17 +17,17 @@ _SOLVER_OPTIONS = {
 }
 _COST_RANGE = 1e5
 # Temperatures halve down to the diameter / 2**9, below which exp(-distance / T) nears underflow.
-_COOLINGS = range(2, 10)
+_HALVINGS = range(2, 10)
 _SINKHORN_STEPS = 12
 _TIE = 1 + 1e-12
 
 
 def solve(differences: np.ndarray, ground: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The least costs [batch], and 1-Lipschitz functions [batch, points] that attain them."""
-    surplus, deficit, mass = _split(differences)
+    surplus, deficit, mass = _surplus_and_deficit(differences)
     costs, potentials = np.zeros(len(differences)), np.zeros(differences.shape)
     pending = np.flatnonzero(mass > 0)
-    variables = _variables(differences)
+    variables = _variable_counts(differences)
     while pending.size:
         batch, pending = np.split(pending, [_batch_size(variables[pending])])
         costs[batch], potentials[batch] = _linear_program(surplus[batch], deficit[batch], ground)
@@ -42,16 +42,16 @@ def largest_cost(differences: np.ndarray, ground: np.ndarray, at_least: float = 
     """
     best = at_least
     differences = differences[np.abs(differences).sum(-1) / 2 * ground.max() > best * _TIE]
-    ceilings = _ceilings(differences, ground, best)
-    variables = _variables(differences)
-    pending = np.argsort(-ceilings)
-    while (pending := pending[ceilings[pending] > best * _TIE]).size:
+    upper = _upper_bounds(differences, ground, best)
+    variables = _variable_counts(differences)
+    pending = np.argsort(-upper)
+    while (pending := pending[upper[pending] > best * _TIE]).size:
         batch, pending = np.split(pending, [_batch_size(variables[pending])])
         best = max(best, solve(differences[batch], ground)[0].max())
     return float(best)
 
 
-def _split(differences: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _surplus_and_deficit(differences: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Surplus and deficit, each scaled to sum to 1, and the mass that moves."""
     parts = np.maximum(differences, 0), np.maximum(-differences, 0)
     totals = [part.sum(-1, keepdims=True) for part in parts]
@@ -59,7 +59,7 @@ def _split(differences: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]
     return surplus, deficit, np.minimum(*totals)[:, 0]
 
 
-def _variables(differences: np.ndarray) -> np.ndarray:
+def _variable_counts(differences: np.ndarray) -> np.ndarray:
     return (differences > 0).sum(-1) * (differences < 0).sum(-1)
 
 
@@ -96,43 +96,45 @@ def _linear_program(
     )
     if not result.success:
         raise ArithmeticError(f"The transport problem was not solved: {result.message}")
-    prices = result.eqlin.marginals[constraint] * units[:, None]
+    duals = result.eqlin.marginals[constraint] * units[:, None]
     potentials = [
-        (ground[:, sinks] - price[sinks]).min(-1)
-        for price, sinks in zip(prices, deficit > 0, strict=True)
+        (ground[:, sinks] - dual[sinks]).min(-1)
+        for dual, sinks in zip(duals, deficit > 0, strict=True)
     ]
     return np.bincount(problem, result.x * lengths), np.array(potentials)
 
 
-def _blind_cost(differences: np.ndarray, ground: np.ndarray) -> np.ndarray:
+def _independent_cost(differences: np.ndarray, ground: np.ndarray) -> np.ndarray:
     """The cost of the plan that spreads each surplus over all deficits in proportion."""
-    surplus, deficit, mass = _split(differences)
+    surplus, deficit, mass = _surplus_and_deficit(differences)
     return mass * ((surplus @ ground) * deficit).sum(-1)
 
 
-def _ceilings(differences: np.ndarray, ground: np.ndarray, best: float) -> np.ndarray:
+def _upper_bounds(differences: np.ndarray, ground: np.ndarray, best: float) -> np.ndarray:
     """Upper bounds on the costs, tightened by Sinkhorn's iteration while they exceed `best`.
 
     The iteration need not converge: what its plan leaves undelivered is charged as well.
     """
-    ceilings = _blind_cost(differences, ground)
-    variables = _variables(differences)
-    surplus, deficit, mass = _split(differences)
+    upper = _independent_cost(differences, ground)
+    variables = _variable_counts(differences)
+    surplus, deficit, mass = _surplus_and_deficit(differences)
     live, right = np.arange(len(differences)), deficit
-    for cooling in _COOLINGS:
-        undecided = ceilings[live] > best * _TIE
+    for halvings in _HALVINGS:
+        undecided = upper[live] > best * _TIE
         live, right = live[undecided], right[undecided]
         if variables[live].sum() <= _BATCH_VARIABLES:
             break
         gives, takes = surplus[live], deficit[live]
-        gibbs = np.exp(-ground / ground.max() * 2**cooling)
+        gibbs = np.exp(-ground / ground.max() * 2**halvings)
         with np.errstate(all="ignore"):  # A plan that overflows is NaN, which fmin passes over.
             for _ in range(_SINKHORN_STEPS):
                 right = takes / ((gives / (right @ gibbs)) @ gibbs)
                 right /= right.max(-1, keepdims=True)
             left = gives / (right @ gibbs)
             cost = ((left @ (gibbs * ground)) * right).sum(-1)
-            cost += _blind_cost((left @ gibbs) * right - takes, ground)
-            ceilings[live] = np.fmin(ceilings[live], mass[live] * cost)
-            right = right**2 / np.where(takes > 0, takes, 1)  # The same prices at half the heat.
-    return ceilings
+            cost += _independent_cost((left @ gibbs) * right - takes, ground)
+            upper[live] = np.fmin(upper[live], mass[live] * cost)
+            right = right**2 / np.where(
+                takes > 0, takes, 1
+            )  # The same duals at half the temperature.
+    return upper

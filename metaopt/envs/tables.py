@@ -3,14 +3,12 @@
 A fault is named with its place, as `name[2][0]`. Each check returns a read-only copy.
 """
 
-import contextlib
 import json
 import numbers
-import os
 import reprlib
 import zipfile
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -32,25 +30,6 @@ _NUMBER_KEYS = ("version", "discount", "window")
 _REMARK_KEYS = ("name", "description", "comment")
 
 Axes = tuple[tuple[str, int | None], ...]  # What each axis counts, and its length if known.
-
-
-@contextlib.contextmanager
-def errors_about(subject: str | Path) -> Iterator[None]:
-    """Put a name, such as a file's, before any complaint about what it holds."""
-    try:
-        yield
-    except UsageError as error:
-        raise UsageError(f"{subject}: {error}") from error
-
-
-@contextlib.contextmanager
-def user_file(kind: str, path: str | os.PathLike[str]) -> Iterator[Path]:
-    """A file that must exist, and whose name goes before any complaint about it."""
-    file = Path(path).expanduser()
-    if not file.is_file():
-        raise UsageError(f"There is no {kind} file at {file}.")
-    with errors_about(file):
-        yield file
 
 
 def check_bytes(size: int, limit: int) -> None:

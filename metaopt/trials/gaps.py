@@ -34,7 +34,7 @@ def seen_before(trials: pd.DataFrame, arms: int) -> tuple[np.ndarray, np.ndarray
     return before(shown.astype(float)), before(np.where(shown, rewards, 0.0))
 
 
-def gaps(env: BanditTask, trials: pd.DataFrame) -> pd.DataFrame:
+def trial_gaps(env: BanditTask, trials: pd.DataFrame) -> pd.DataFrame:
     """For the scored trials: the `gap`, whether the choice was `optimal`, and each player's gap.
 
     Each trial has its own `horizon`, and that of `env` is not used.
@@ -44,8 +44,8 @@ def gaps(env: BanditTask, trials: pd.DataFrame) -> pd.DataFrame:
     trials, counts, sums = trials[scored], counts[scored], sums[scored]
     # The tables tell the time by the rewards seen, so a turn that showed none shortens the game.
     horizons = (trials["horizon"] - trials["step"]).to_numpy() + counts.sum(-1).astype(int)
-    believer = Player(env.arms)  # type: ignore[arg-type]
-    beliefs = _beliefs(believer, counts, sums)
+    player = Player(env.arms)  # type: ignore[arg-type]
+    beliefs = _beliefs(player, counts, sums)
     losses = np.empty_like(counts)
     distinct = np.unique(horizons)[::-1].tolist()  # One that is too long then fails at once.
     for done, horizon in enumerate(distinct):
@@ -58,14 +58,14 @@ def gaps(env: BanditTask, trials: pd.DataFrame) -> pd.DataFrame:
     weights = float(env.discount) ** trials["step"].to_numpy()
     own = np.take_along_axis(losses, trials["arm"].to_numpy()[:, None], 1)[:, 0]
     # Under the table's precision, a choice counts as tied with the best.
-    found = {"gap": weights * own, "optimal": own <= 1e-7 * believer.scale}
+    found = {"gap": weights * own, "optimal": own <= 1e-7 * player.scale}
     most_pulls = int(counts.max()) + 1
     players = optimum_of(dataclasses.replace(env, horizon=most_pulls)).baselines()
     if env.discount == 1:
         discount = gittins_discount(int(trials["horizon"].max()))
-        players = {"gittins": gittins_player(believer.arms, discount, most_pulls)} | players
-    for name, player in players.items():
-        chances = _in_batches(choice_chances(player, most_pulls), beliefs)
+        players = {"gittins": gittins_player(player.arms, discount, most_pulls)} | players
+    for name, reference in players.items():
+        chances = _in_batches(choice_chances(reference, most_pulls), beliefs)
         found[f"gap_{name}"] = weights * (chances * losses).sum(-1)
     return pd.DataFrame(found, trials.index)
 

@@ -16,10 +16,10 @@ from metaopt.envs import priors
 from metaopt.envs.bandits import BanditTask, UsualDiscount
 from metaopt.envs.registry import make_env
 from metaopt.trials import gaps, prior_checks, scores
-from metaopt.trials.reader import reading
+from metaopt.trials.reader import read_trials
 from metaopt.trials.reader.columns import Given
-from metaopt.trials.reader.layout import Layout
-from metaopt.trials.reader.remarks import Remarks, counted, some
+from metaopt.trials.reader.remarks import Remarks, abridged, counted
+from metaopt.trials.reader.table import Layout
 from metaopt.trials.scores import TrialScores
 from metaopt.types import Environment
 
@@ -86,7 +86,7 @@ def score_trials(
         accept=accept,
     )
     remarks = Remarks(layout.accept)
-    table = reading.read(trials, layout, env.arms, isinstance(env.arms[0], priors.Beta), remarks)
+    table = read_trials(trials, layout, env.arms, isinstance(env.arms[0], priors.Beta), remarks)
     lengths = table.groupby("key")["step"].transform("size")
     table["horizon"] = _horizons(lengths, table, env, "horizon" in options, fixed_horizon, remarks)
     remarks.reading["task"] = _describe(env, int(table["horizon"].max()))
@@ -96,7 +96,7 @@ def score_trials(
     for warning in remarks.warnings:
         _LOG.warning("Warning: %s", warning)
 
-    found = gaps.gaps(env, table).astype(float)
+    found = gaps.trial_gaps(env, table).astype(float)
     table["arm"] = table["arm"].astype("Int64").mask(table["status"] == "missed")
     by_trial = table[[*_COLUMNS, "reward"]].join(found)
     by_episode, by_subject = scores.summaries(by_trial, table["key"])
@@ -151,15 +151,17 @@ def _horizons(
     # A stated horizon that no episode reaches can only mean that all were cut short.
     if fixed or (stated and lengths.max() < env.horizon):
         cut = ", as all were cut short" if lengths.max() < env.horizon else ""
-        remarks.reading["horizon"] = f"{env.horizon} in every episode{cut}; lengths {some(each)}"
+        remarks.reading["horizon"] = (
+            f"{env.horizon} in every episode{cut}; lengths {abridged(each)}"
+        )
         return env.horizon
     if stated and len(tally) > 1:
         raise UsageError(
-            f"The horizon is {env.horizon}, but the episodes' lengths are {some(each)}. Give "
+            f"The horizon is {env.horizon}, but the episodes' lengths are {abridged(each)}. Give "
             f"--fixed_horizon if the players expected {env.horizon} trials in all of them, or "
             "leave horizon unset if they knew each episode's length."
         )
-    remarks.reading["horizon"] = f"each episode's own length: {some(each)}"
+    remarks.reading["horizon"] = f"each episode's own length: {abridged(each)}"
     return lengths
 
 

@@ -10,7 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from metaopt._utils import checks
-from metaopt.envs import rules, tables
+from metaopt._utils.files import user_file
+from metaopt.envs import rules
 from metaopt.envs.finite_mdp import FiniteMDP, read_mdp
 from metaopt.types import Array, Discrete, Key, Spec, TimeStep
 
@@ -106,6 +107,6 @@ def finite_mdp(*, path: str | Path | None = None, horizon: int | None = None) ->
         raise checks.UsageError(
             f"finite_mdp needs the option `path`, the name of a JSON or NPZ file; got {path!r}."
         )
-    with tables.user_file("MDP", path) as file:
+    with user_file("MDP file", path) as file:
         mdp, _ = read_mdp(file)
     return Tabular(mdp, horizon)  # type: ignore[arg-type]

@@ -9,11 +9,12 @@ import numpy as np
 
 from metaopt._utils import checks
 from metaopt._utils.checks import UsageError
+from metaopt._utils.files import errors_about
 from metaopt.envs.pomdp import model
 from metaopt.envs.pomdp.factors import Factor, Role, Variable, combined, product
 from metaopt.envs.pomdp.model import Pomdp, Rows
 from metaopt.envs.pomdp.statements import is_number
-from metaopt.envs.tables import check_bytes, errors_about
+from metaopt.envs.tables import check_bytes
 
 # For each role: its element, the attribute with its name, and the prefix of numbered values.
 _DECLARATIONS: dict[Role, tuple[str, str, str]] = {

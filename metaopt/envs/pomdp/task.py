@@ -12,12 +12,12 @@ import numpy as np
 
 from metaopt._utils import checks
 from metaopt._utils.checks import UsageError
+from metaopt._utils.files import user_file
 from metaopt.envs import rules
 from metaopt.envs.finite.tabular import default_horizon
 from metaopt.envs.pomdp import cassandra, dense, pomdpx
 from metaopt.envs.pomdp.model import Pomdp
 from metaopt.envs.sampling import category, thresholds
-from metaopt.envs.tables import user_file
 from metaopt.types import Array, Discrete, Key, Spec, TimeStep
 
 # By default an episode is truncated where the discount has fallen to this, or at the longest.
@@ -168,5 +168,5 @@ def pomdp(
 def _read(path: str | os.PathLike[str], discount: float | None) -> Pomdp:
     if not isinstance(path, str | os.PathLike):
         raise UsageError(f"path must be the name of a file, got {path!r}.")
-    with user_file("POMDP", path) as file:
+    with user_file("POMDP file", path) as file:
         return _READERS.get(file.suffix.lower(), cassandra).read(file, discount)

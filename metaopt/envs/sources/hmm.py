@@ -12,6 +12,7 @@ import numpy as np
 
 from metaopt._utils import checks
 from metaopt._utils.checks import UsageError
+from metaopt._utils.files import user_file
 from metaopt.envs import tables
 from metaopt.envs.prediction import MAX_HORIZON
 from metaopt.envs.sampling import Shape, category, thresholds
@@ -144,7 +145,7 @@ def from_file(*, path: str | os.PathLike[str] | None = None, horizon: int = 32) 
             "The task hmm needs path, a JSON or NPZ file of tables. Give --set=env.path=FILE "
             "to train, or --set=path=FILE to solve."
         )
-    with tables.user_file("HMM", path) as file:
+    with user_file("HMM file", path) as file:
         entries = tables.read_entries(file, ("transitions", "emissions", "start"), ["transitions"])
         return HiddenMarkov(**entries, horizon=horizon)
 

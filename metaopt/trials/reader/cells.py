@@ -3,13 +3,12 @@
 import re
 import unicodedata
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from metaopt._utils.checks import UsageError
-from metaopt.trials.reader.remarks import Remarks
 
 MISSING = frozenset(["", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "-", ".", "[]"])
 TRUTH = {"true": 1, "t": 1, "yes": 1, "y": 1, "false": 0, "f": 0, "no": 0, "n": 0}
@@ -24,7 +23,7 @@ def clean(text: str) -> str:
     return unicodedata.normalize("NFC", text.strip())
 
 
-def plain(text: str) -> str:
+def folded(text: str) -> str:
     """Lower case, with typographic digits and minus signs made ordinary."""
     text = text if text.isascii() else unicodedata.normalize("NFKC", text).replace("−", "-")
     return text.casefold()
@@ -32,14 +31,14 @@ def plain(text: str) -> str:
 
 def label(text: str) -> str:
     """One spelling for labels that mean the same, such as `Left` and `left`, or `1.0` and `1`."""
-    text = plain(text)
+    text = folded(text)
     if re.fullmatch(r"[+-]?\d{1,15}([.,]\d+)?(e[+-]?\d{1,2})?", text):
         number = float(text.replace(",", "."))
         return str(int(number)) if number.is_integer() else str(number)
     return text
 
 
-def mapped(column: pd.Series, function: Callable[[str], Any]) -> pd.Series:
+def map_distinct(column: pd.Series, function: Callable[[str], Any]) -> pd.Series:
     """Call `function` once for each distinct text."""
     codes, texts = pd.factorize(column)
     values = np.array([function(text) for text in texts], object)
@@ -54,36 +53,28 @@ def refuse_first(column: pd.Series, wrong: Any, rule: str) -> None:
         raise UsageError(f"In row {row}, the column {column.name!r} {holds}{more}. {rule}")
 
 
-class Notation(NamedTuple):
-    """The file's `separator`, and the `decimal` mark if the user gave it."""
-
-    separator: str | None = None
-    decimal: str | None = None
-
-
 def numbers(
     column: pd.Series,
     rule: str,
-    notation: Notation,
-    remarks: Remarks,
-    words: Mapping[str, int] | None = None,
-) -> np.ndarray:
-    """Finite numbers, with NaN where one is missing. `words` stand for numbers too."""
+    words: Mapping[str, int],
+    separator: str | None,
+    given_mark: str | None,
+) -> tuple[np.ndarray, str]:
+    """Finite numbers, with NaN where one is missing, and their decimal mark."""
     codes, distinct = pd.factorize(column)
-    texts = pd.Series([plain(text) for text in distinct], dtype=object)
-    decimal = notation.decimal or _decimal_mark(column, codes, texts, notation.separator)
-    other = "." if decimal == "," else ","
-    if notation.decimal:
-        grouped = texts.str.fullmatch(rf"[+-]?[1-9]\d{{0,2}}([{other}]\d{{3}})+([{decimal}]\d*)?")
+    texts = pd.Series([folded(text) for text in distinct], dtype=object)
+    mark = given_mark or _decimal_mark(column, codes, texts, separator)
+    if given_mark:  # The other one then separates thousands.
+        other = "." if mark == "," else ","
+        grouped = texts.str.fullmatch(rf"[+-]?[1-9]\d{{0,2}}([{other}]\d{{3}})+([{mark}]\d*)?")
         texts = texts.mask(grouped, texts.str.replace(other, ""))
-    if decimal == ",":
+    if mark == ",":
         refuse_first(column, _has_point(texts)[codes], "But commas mark the decimals.")
-        remarks.reading["numbers"] = "commas mark decimals"
         texts = texts.str.replace(",", ".")
     values = pd.to_numeric(texts, errors="coerce").astype(float)
-    values = values.fillna(texts[values.isna()].map(words or {}).astype(float)).to_numpy()
+    values = values.fillna(texts[values.isna()].map(words).astype(float)).to_numpy()
     refuse_first(column, (~np.isfinite(values) & ~texts.isin(MISSING).to_numpy())[codes], rule)
-    return values[codes]
+    return values[codes], mark
 
 
 def _decimal_mark(
@@ -91,14 +82,14 @@ def _decimal_mark(
 ) -> str:
     has_comma = np.array(["," in text and bool(_COMMA_NUMBER.fullmatch(text)) for text in texts])
     has_point = _has_point(texts)
-    settle = "Name the decimal mark with --decimal=. or --decimal=,"
+    advice = "Name the decimal mark with --decimal=. or --decimal=,"
     if has_comma.any() and has_point.any():
         rarer = min(has_comma[codes], has_point[codes], key=np.sum)
-        refuse_first(column, rarer, f"The column mixes commas and points in its numbers. {settle}")
+        refuse_first(column, rarer, f"The column mixes commas and points in its numbers. {advice}")
     mark, marked = (",", has_comma) if has_comma.any() else (".", has_point)
     if mark != ("," if separator == ";" else ".") and _could_group_thousands(texts[marked], mark):
         refuse_first(
-            column, marked[codes], f"That {mark!r} may mark decimals or thousands. {settle}"
+            column, marked[codes], f"That {mark!r} may mark decimals or thousands. {advice}"
         )
     return mark
 

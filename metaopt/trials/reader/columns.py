@@ -7,7 +7,9 @@ from metaopt._utils import checks
 from metaopt._utils.checks import UsageError
 from metaopt.trials.reader.remarks import quoted
 
-Given = Mapping[str, str | Sequence[str] | None]
+Given = Mapping[str, str | Sequence[str] | None]  # The columns by role, as a user names them.
+Named = dict[str, list[str]]  # The same, with a list for each role.
+Places = dict[str, list[int]]  # The positions of each role's columns in the header.
 
 # For each role, groups of names from the surest to the least sure.
 USUAL_NAMES = {
@@ -31,7 +33,7 @@ _NUMBERED = ("subject", "episode", "trial")
 _ENDING = re.compile(r"(id|ids|no|nr|num|number|index|idx|name|code|n|s)$")
 
 
-def requested(given: Given | None) -> dict[str, list[str]]:
+def requested(given: Given | None) -> Named:
     """The user's names as a list for each role. An empty list rules the role out."""
     if not isinstance(given, Mapping | None):
         raise UsageError(f"columns must be a dict from roles to names, got {given!r}.")
@@ -47,14 +49,14 @@ def requested(given: Given | None) -> dict[str, list[str]]:
     return names
 
 
-def candidates(header: Sequence[str], given: Mapping[str, list[str]]) -> dict[str, list[int]]:
+def candidates(header: Sequence[str], given: Named) -> Places:
     """The places of the columns that could play each role."""
     found = {
-        role: [place for name in names for place in _named(header, name)]
+        role: [place for name in names for place in _places_named(header, name)]
         for role, names in given.items()
     }
     taken = {place for places in found.values() for place in places}
-    free = {place: _plain(name) for place, name in enumerate(header) if place not in taken}
+    free = {place: _bare_name(name) for place, name in enumerate(header) if place not in taken}
     for role, groups in USUAL_NAMES.items():
         if role not in given:
             matches = ([p for p in free if _is_usual(free[p], role, group)] for group in groups)
@@ -62,12 +64,12 @@ def candidates(header: Sequence[str], given: Mapping[str, list[str]]) -> dict[st
     return {role: found[role] for role in USUAL_NAMES}
 
 
-def assign(header: Sequence[str], given: Mapping[str, list[str]]) -> dict[str, list[int]]:
+def assign_roles(header: Sequence[str], given: Named) -> Places:
     """The places of each role's columns. Several can name an episode, as session and block do."""
     present = f"The columns are {quoted(filter(None, header), 40)}."
     for role, names in given.items():
         for name in names:
-            if not _named(header, name):
+            if not _places_named(header, name):
                 raise UsageError(f"There is no column {name!r} for the {role}. {present}")
     found = candidates(header, given)
     for role, places in found.items():
@@ -87,7 +89,7 @@ def assign(header: Sequence[str], given: Mapping[str, list[str]]) -> dict[str, l
     return {role: places for role, places in found.items() if places}
 
 
-def _plain(name: str) -> str:
+def _bare_name(name: str) -> str:
     """Without letter case, punctuation, or a unit in brackets."""
     return re.sub(r"\(.*\)|\[.*\]|[\W_]", "", name[:200].casefold())
 
@@ -96,7 +98,9 @@ def _is_usual(name: str, role: str, group: str) -> bool:
     return name in group.split() or (role in _NUMBERED and _ENDING.sub("", name) in group.split())
 
 
-def _named(header: Sequence[str], name: str) -> list[int]:
+def _places_named(header: Sequence[str], name: str) -> list[int]:
     exact = [place for place, cell in enumerate(header) if cell == name.strip()]
-    alike = [place for place, cell in enumerate(header) if _plain(cell) == _plain(name) != ""]
+    alike = [
+        place for place, cell in enumerate(header) if _bare_name(cell) == _bare_name(name) != ""
+    ]
     return exact or alike

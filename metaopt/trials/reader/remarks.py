@@ -25,14 +25,14 @@ DOUBTS = {
 class Remarks:
     """`reading` says how each aspect of the data was read, and `warnings` what looks unusual.
 
-    A reading that could give a wrong gap is never just a warning, but a `doubt`.
+    A reading that could give a wrong gap is never just a warning, but is refused.
     """
 
     accepted: Collection[str] = ()
     reading: dict[str, str] = dataclasses.field(default_factory=dict)
     warnings: list[str] = dataclasses.field(default_factory=list)
 
-    def doubt(self, name: str, cause: str) -> None:
+    def refuse_unless_accepted(self, name: str, cause: str) -> None:
         """Refuse, unless the user has accepted this one of the `DOUBTS`."""
         if name not in self.accepted:
             raise UsageError(f"{cause} If {DOUBTS[name]}, give --accept={name}.")
@@ -41,7 +41,7 @@ class Remarks:
         self.reading[aspect] = "; ".join(filter(None, [self.reading.get(aspect), how]))
 
 
-def some(items: Iterable, limit: int = 6, total: int | None = None) -> str:
+def abridged(items: Iterable, limit: int = 6, total: int | None = None) -> str:
     """The first few items, and how many more there are of `total`, by default their number."""
     total = len(items) if total is None and isinstance(items, Sized) else total or 0
     shown = ", ".join(str(item) for item in islice(items, limit))
@@ -50,7 +50,7 @@ def some(items: Iterable, limit: int = 6, total: int | None = None) -> str:
 
 def quoted(texts: Iterable[str], limit: int = 6) -> str:
     texts = list(texts)
-    return some((f"{text[:40]!r}" for text in texts), limit, len(texts))
+    return abridged((f"{text[:40]!r}" for text in texts), limit, len(texts))
 
 
 def counted(number: int, noun: str) -> str:

@@ -5,27 +5,20 @@ import pandas as pd
 
 from metaopt._utils.checks import UsageError
 from metaopt.trials.reader import cells
-from metaopt.trials.reader.layout import Layout
-from metaopt.trials.reader.remarks import Remarks, counted, some
+from metaopt.trials.reader.remarks import Remarks, abridged, counted
 from metaopt.trials.reader.table import Table
 
 _SHARE_OF_LOSSES = 0.1  # Fewer empty amounts than this are lapses, and not every loss.
 
 
-def read(
-    table: Table,
-    chosen: np.ndarray,
-    subjects: np.ndarray,
-    layout: Layout,
-    binary: bool,
-    remarks: Remarks,
+def read_rewards(
+    table: Table, chosen: np.ndarray, subjects: np.ndarray, binary: bool
 ) -> np.ndarray:
     """For each row, with NaN where no reward or no choice was recorded."""
+    layout, remarks = table.layout, table.remarks
     column = table["reward"].where(chosen, "")
     rule = "A reward must be a finite number or empty. With thousands separators, give --decimal."
-    values = cells.numbers(
-        column, rule, table.notation, remarks, cells.OUTCOMES if binary else None
-    )
+    values = table.numbers(column, rule, cells.OUTCOMES if binary else None)
     is_empty = np.isnan(values) & chosen
     if layout.empty_reward is not None:
         values = np.where(is_empty, layout.empty_reward, values)
@@ -33,9 +26,8 @@ def read(
     if not levels.size:
         raise UsageError(f"The column {column.name!r} holds no reward.")
     if layout.empty_reward is None and is_empty.any():
-        _doubt_empty_cells(
-            pd.Series(values, column.index)[chosen], subjects[chosen], binary, remarks
-        )
+        after_choices = pd.Series(values, column.index)[chosen]
+        _check_empty_cells(after_choices, subjects[chosen], binary, remarks)
     if not binary:
         if layout.win is not None:
             raise UsageError("win is for a Bernoulli task, and this one's rewards are Gaussian.")
@@ -56,7 +48,7 @@ def read(
     return np.where(np.isnan(values), np.nan, np.isin(values, levels[is_win]))
 
 
-def _doubt_empty_cells(
+def _check_empty_cells(
     values: pd.Series, subjects: np.ndarray, binary: bool, remarks: Remarks
 ) -> None:
     """Where no loss, or no win, is ever written down, the empty cells may stand for them."""
@@ -66,7 +58,7 @@ def _doubt_empty_cells(
         else:
             is_one_sided = not (own <= 0).any() and own.isna().mean() >= _SHARE_OF_LOSSES
         if is_one_sided:
-            remarks.doubt(
+            remarks.refuse_unless_accepted(
                 "unseen_rewards",
                 f"The reward is empty after {counted(own.isna().sum(), 'choice')}, first in row "
                 f"{own.isna().idxmax()}, and the others are only "
@@ -89,4 +81,4 @@ def _wins(levels: np.ndarray, win: float | None) -> np.ndarray:
 
 
 def _listed(levels: np.ndarray) -> str:
-    return some((f"{level:g}" for level in levels), total=len(levels))
+    return abridged((f"{level:g}" for level in levels), total=len(levels))

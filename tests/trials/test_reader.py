@@ -3,9 +3,9 @@ import pandas as pd
 import pytest
 
 from metaopt._utils.checks import UsageError
-from metaopt.trials.reader import reading
-from metaopt.trials.reader.layout import Layout
+from metaopt.trials.reader import read_trials
 from metaopt.trials.reader.remarks import Remarks
+from metaopt.trials.reader.table import Layout
 
 CLEAN = """subject,block,trial,choice,reward,rt
 007,1,1,1,0.5,300
@@ -29,7 +29,7 @@ def read(tmp_path):
             content = path
         layout = Layout(**layout)
         remarks = Remarks(layout.accept)
-        trials = reading.read(content, layout, priors, binary, remarks)
+        trials = read_trials(content, layout, priors, binary, remarks)
         return trials, " ".join(remarks.reading.values()), " ".join(remarks.warnings)
 
     return read

@@ -8,8 +8,7 @@ import pandas as pd
 
 from metaopt._utils.checks import UsageError
 from metaopt.trials.reader import cells
-from metaopt.trials.reader.layout import Layout
-from metaopt.trials.reader.remarks import Remarks, counted, quoted, some
+from metaopt.trials.reader.remarks import Remarks, abridged, counted, quoted
 from metaopt.trials.reader.table import Table
 
 NO_ARM = -1
@@ -17,12 +16,13 @@ _NO_CHOICE = cells.MISSING | {"miss", "missed", "missing", "timeout", "no respon
 _FORCING = cells.TRUTH | {"forced": 1, "instructed": 1, "free": 0}
 
 
-def choices(table: Table, layout: Layout, count: int, remarks: Remarks) -> pd.Series:
+def read_labels(table: Table, count: int) -> pd.Series:
     """Each row's choice among `count` arms in one spelling, or "" if none was made."""
-    labels = cells.mapped(table["choice"], cells.label)
+    layout, remarks = table.layout, table.remarks
+    labels = cells.map_distinct(table["choice"], cells.label)
     is_missed = labels.isin(_NO_CHOICE | set(_labels(layout.missed)))
     # A code such as 0 or 99 shows itself by never having a reward.
-    unpaid = cells.mapped(table["reward"], cells.plain).isin(cells.MISSING)
+    unpaid = cells.map_distinct(table["reward"], cells.folded).isin(cells.MISSING)
     never_paid = unpaid.groupby(labels).transform("all") & ~is_missed
     if layout.arms is not None:
         never_paid &= ~labels.isin(_labels(layout.arms))
@@ -31,7 +31,7 @@ def choices(table: Table, layout: Layout, count: int, remarks: Remarks) -> pd.Se
         remarks.note("missed", f"the choice {codes}, which is no arm and never has a reward")
         is_missed |= never_paid
     elif codes and paid and layout.empty_reward is None:
-        remarks.doubt(
+        remarks.refuse_unless_accepted(
             "unseen_rewards",
             f"The choice {codes} never has a reward, as in row {never_paid.idxmax()}. Give "
             "--missed=CODE if it marks a missed trial, or --empty_reward=0 if it paid nothing.",
@@ -45,14 +45,11 @@ def _labels(names: Sequence[Any]) -> list[str]:
     return [cells.label(str(name).strip()) for name in names]
 
 
-def arms(
-    labels: pd.Series,
-    episodes: np.ndarray,
-    priors: Sequence[Any],
-    given: Sequence[Any] | None,
-    remarks: Remarks,
+def read_arms(
+    table: Table, labels: pd.Series, episodes: np.ndarray, priors: Sequence[Any]
 ) -> np.ndarray:
-    """The task's arm for each of the `choices`, or `NO_ARM`."""
+    """The task's arm for each row's label, or `NO_ARM`."""
+    given, remarks = table.layout.arms, table.remarks
     seen = sorted(set(labels.unique()) - {""}, key=_natural_order)
     alike = len(set(priors)) == 1
     if given is not None:
@@ -62,7 +59,7 @@ def arms(
     else:
         names, how = _usual_names(seen, len(priors), alike)
     pairs = [f"{name[:40]!r} is arm {arm}" for arm, name in enumerate(names)]
-    remarks.reading["arms"] = f"{how}: {some(pairs, 12)}"
+    remarks.reading["arms"] = f"{how}: {abridged(pairs, 12)}"
     if len(seen) < len(priors):
         remarks.warnings.append(
             f"The task has {len(priors)} arms, but only {quoted(seen)} was ever chosen."
@@ -107,7 +104,7 @@ def _arms_by_episode(
     times = [f"{label[:40]!r} in {counted(n, 'row')}" for label, n in tally.iloc[:8].items()]
     rule = (
         f"The task has {count} arms, but there are {len(tally)} choices: "
-        f"{some(times, 8, len(tally))}. Give the number of arms, as in --set=arms="
+        f"{abridged(times, 8, len(tally))}. Give the number of arms, as in --set=arms="
         f"{max(ranks.max(), count + 1)}, or the code of a missed trial, as in --missed=CODE."
     )
     is_rarest = labels == tally.index[-1]
@@ -117,28 +114,32 @@ def _arms_by_episode(
     sets = {frozenset(x) for x in labels[chosen].groupby(episodes[chosen]).unique()}
     full = [one for one in sets if len(one) == count]
     if sum(map(len, full)) != len(tally) or not all(any(x <= one for one in full) for x in sets):
-        remarks.doubt("own_labels", f"Row {is_rarest.idxmax()} has the rarest choice. {rule}")
+        remarks.refuse_unless_accepted(
+            "own_labels", f"Row {is_rarest.idxmax()} has the rarest choice. {rule}"
+        )
     remarks.reading["arms"] = f"labelled anew in each episode: {quoted(tally.index)}"
     return ranks - 1
 
 
-def forced(table: Table, labels: pd.Series, remarks: Remarks) -> np.ndarray:
-    """Whether each row's choice was dictated. `labels` are the `choices`."""
+def read_forced(table: Table, labels: pd.Series) -> np.ndarray:
+    """Whether each row's choice was dictated."""
     found, chosen = np.zeros(len(labels), bool), (labels != "").to_numpy()
     if (column := table.get("forced")) is not None:
         as_arm = f"If it holds the arm that was forced, give --column=forced_arm={column.name}."
         rule = "It must be 1, true or forced on a forced trial, and else 0, false, free or empty."
-        values = _flags(column, f"{rule} {as_arm}", _FORCING, table, remarks)
-        is_zero = cells.mapped(column, cells.label) == "0"
+        values = _flags(table, column, f"{rule} {as_arm}", _FORCING)
+        is_zero = cells.map_distinct(column, cells.label) == "0"
         if (np.isnan(values) & chosen).any() and is_zero.any():
             cause = f"The column {column.name!r} has both empty cells and zeros, as in row"
-            remarks.doubt("empty_is_free", f"{cause} {is_zero.idxmax()}. {as_arm}")
+            table.remarks.refuse_unless_accepted(
+                "empty_is_free", f"{cause} {is_zero.idxmax()}. {as_arm}"
+            )
         found |= values == 1
     if (column := table.get("free")) is not None:
         rule = "It must be 1, true or free on a free trial, and else 0, false, forced or empty."
-        found |= _flags(column, rule, cells.TRUTH | {"free": 1, "forced": 0}, table, remarks) != 1
+        found |= _flags(table, column, rule, cells.TRUTH | {"free": 1, "forced": 0}) != 1
     if (column := table.get("forced_arm")) is not None:
-        named = cells.mapped(column, cells.label)
+        named = cells.map_distinct(column, cells.label)
         is_forced = ~named.isin(cells.MISSING) & chosen
         followed = labels.where(is_forced).groupby(named).transform("first")
         rule = "That came with another choice before. The cell must be empty on a free trial."
@@ -147,7 +148,7 @@ def forced(table: Table, labels: pd.Series, remarks: Remarks) -> np.ndarray:
     return found
 
 
-def _flags(column: pd.Series, rule: str, words: dict, table: Table, remarks: Remarks) -> np.ndarray:
-    values = cells.numbers(column, rule, table.notation, remarks, words)
+def _flags(table: Table, column: pd.Series, rule: str, words: dict[str, int]) -> np.ndarray:
+    values = table.numbers(column, rule, words)
     cells.refuse_first(column, ~np.isin(values, (0, 1)) & ~np.isnan(values), rule)
     return values
