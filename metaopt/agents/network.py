@@ -37,7 +37,8 @@ class NetworkAgent:
                 "The network has no inputs: this task shows no observation, so set "
                 "network.sees_action and network.sees_reward."
             )
-        if self.config.log_observations and self.spec.forecast != "lomax":
+        positive = self.spec.forecast and self.spec.family.positive
+        if self.config.log_observations and not positive:
             raise UsageError("log_observations needs a prediction task with positive observations.")
         object.__setattr__(self, "_trunk", self._make_trunk())
 

@@ -78,7 +78,9 @@ class Supervised(NetworkLearner[SupervisedConfig]):
 
         def log_loss(memory: Memory, part: tuple[Percept, Array]) -> tuple[Memory, Array]:
             memory, features = self.agent.unroll(params, memory, part[0], resets=False)
-            return memory, -self.agent.decision(params, features).log_prob(part[1])
+            return memory, self.env.spec.family.log_loss(
+                self.agent.decision(params, features), part[1]
+            )
 
         if not self._in_segments:
             return log_loss(memory, (percepts, observations))[1].mean()
