@@ -208,6 +208,8 @@ class VaribadConfig(PpoConfig):
         elbo_terms: The most posteriors of an episode whose bounds are estimated in a step.
         decoded_steps: The most steps, of past and future alike, that each of them decodes.
         capacity: The most records to keep for replay: one for each step and each opening.
+        episodes_end_early: Make room for the records that short episodes add. A new run turns it
+            on where the task can terminate.
     """
 
     chunk_length: int = 1
@@ -221,6 +223,7 @@ class VaribadConfig(PpoConfig):
     reward_weight: float = 1.0
     state_weight: float = 1.0
     capacity: int = 1_000_000
+    episodes_end_early: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -308,8 +311,11 @@ class Varibad(BaseLearner[VaribadNetwork, VaribadConfig]):
     def init(self, key: Key) -> VaribadState:
         config, spec, ppo = self.config, self.env.spec, self._ppo.init(key)
         steps = self.updates * config.unroll_length
-        size = max(records_per_env(spec, config.capacity, config.num_envs, steps), spec.horizon + 1)
-        replay = Replay.empty(spec, self.shards.share("num_envs", config.num_envs), size)
+        size = records_per_env(
+            spec, config.capacity, config.num_envs, steps, ends_early=config.episodes_end_early
+        )
+        envs = self.shards.share("num_envs", config.num_envs)
+        replay = Replay.empty(spec, envs, max(size, spec.horizon + 1))
         return VaribadState(ppo, self._optimiser.init(ppo.params), replay)
 
     def step(self, key: Key, state: VaribadState) -> tuple[VaribadState, Metrics]:

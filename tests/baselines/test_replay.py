@@ -129,6 +129,13 @@ def test_no_more_is_allocated_than_a_run_fills(repeat):
         assert records_per_env(Counter().spec, 60, 2, step + 1, repeat) == min(made, 30)
 
 
+@pytest.mark.parametrize("recipe", ["planet", "dreamer", "varibad"])
+def test_where_episodes_end_early_there_is_room_for_an_opening_at_every_step(recipe):
+    learner = metaopt.make_learner(f"pendulum/{recipe}", {"steps": 5e4}, env=Counter())
+    records = jax.eval_shape(learner.init, KEY).replay.records.terminated.size
+    assert records == 2 * learner.updates * learner.steps_per_update
+
+
 @pytest.mark.parametrize(
     ("recipe", "changes", "bytes_per_record"),
     [
