@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from metaopt._utils import checks
 from metaopt._utils.files import local_path
+from metaopt.config.catalogue import load_preset
 from metaopt.training.study import Member, load_study
 
 if TYPE_CHECKING:
@@ -18,6 +19,7 @@ def study(
     *,
     seeds: int | None = None,
     overrides: Mapping[str, Any] | None = None,
+    preset: str | None = None,
     episodes: int | None = None,
     wait: bool = True,
     harmless_edit: bool = False,
@@ -33,6 +35,8 @@ def study(
         seeds: How many seeds every experiment has, if not the study's own number.
         overrides: Settings for every experiment, by dotted path. One that a grid varies replaces
             that grid's values.
+        preset: `debug` shrinks each run and its scoring to seconds. The other arguments, and the
+            values of a grid, win over it.
         episodes: The episodes behind each score and analysis, if not the default number.
         wait: When other workers hold all the remaining runs, wait for them, and take over from
             any that dies. Without it, the call then returns at once.
@@ -51,8 +55,11 @@ def study(
         >>> results.report, results.to_frame()
     """
     path = local_path(workdir)
+    if episodes is None and preset is not None:
+        episodes = load_preset(preset).episodes
     episodes = None if episodes is None else checks.whole("episodes", episodes)
-    loaded = load_study(name, {**(overrides or {}), **({} if seeds is None else {"seeds": seeds})})
+    changes = {**(overrides or {}), **({} if seeds is None else {"seeds": seeds})}
+    loaded = load_study(name, changes, preset)
     # Only now, so that a mistake in the request is refused before JAX loads.
     from metaopt.evaluation.comparisons import measure_member
     from metaopt.evaluation.findings import FrozenRun, check_request

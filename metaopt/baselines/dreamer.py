@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -78,6 +78,8 @@ class DreamerConfig(ModelBasedConfig):
     actor_learning_rate: float = 8e-5
     value_learning_rate: float = 8e-5
     starts: int | None = None
+
+    step_sizes: ClassVar[str] = "learning_rate actor_learning_rate value_learning_rate"
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -1,7 +1,7 @@
 """What PlaNet and Dreamer share: act from a world model's state, and fit the model to replay."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple, TypeVar
 
 import jax
@@ -10,13 +10,14 @@ import optax
 
 from metaopt import rollout
 from metaopt._utils import checks
+from metaopt._utils.configs import Idle
 from metaopt.baselines.replay import MAX_CAPACITY, Record, Replay, records_per_env
 from metaopt.baselines.world_model import Latent, RssmConfig, WorldModel, require_modellable
 from metaopt.learners.base import BaseLearner
 from metaopt.learners.experience import episode_metrics
-from metaopt.learners.optimiser import Optimiser, OptimiserConfig
+from metaopt.learners.optimiser import ADAM, Optimiser, OptimiserConfig
 from metaopt.rollout import select
-from metaopt.types import Array, Average, Key, Metrics, Params, Percept, Policy, State
+from metaopt.types import Array, Average, Key, Metrics, Params, Percept, Policy, Spec, State
 
 _CONTINUATION_WEIGHT = 10.0
 
@@ -189,6 +190,21 @@ class ModelBasedConfig(OptimiserConfig):
             raise checks.UsageError(
                 f"prefill ({self.prefill}) must give each environment a whole sequence: at least "
                 f"num_envs × batch_length × action_repeat ({needed})."
+            )
+
+    def idle_settings(self, spec: Spec, swept: Collection[str]) -> Iterator[Idle]:
+        yield from super().idle_settings(spec, swept)
+        if self.optimiser != ADAM:
+            yield Idle("adam_epsilon", "learner.optimiser is not adam", "learner.optimiser")
+
+    def check_steps(self, steps: int) -> None:
+        update = self.num_envs * self.unroll_length
+        needed = -(-self.prefill // update) * update
+        if steps < needed:
+            raise checks.UsageError(
+                f"steps ({steps:,}) ends the run within its prefill, before anything is learnt. "
+                f"Set steps to at least {needed:,}, or lower learner.prefill ({self.prefill:,}), "
+                f"which is rounded up to whole updates of {update:,} steps."
             )
 
 

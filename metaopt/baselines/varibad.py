@@ -2,14 +2,15 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Iterator
+from typing import ClassVar, NamedTuple
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
 from metaopt._utils import checks
+from metaopt._utils.configs import BaseConfig, Idle, shows_nothing
 from metaopt.agents.inputs import Moments, as_vector, size_of
 from metaopt.agents.network import NetworkAgent
 from metaopt.baselines.replay import MAX_CAPACITY, Replay, records_per_env
@@ -23,11 +24,11 @@ from metaopt.networks.layers import Mlp
 from metaopt.networks.memories import MemoryModule
 from metaopt.networks.recurrent import Gru
 from metaopt.networks.trunk import Trunk
-from metaopt.types import Array, Key, Metrics, Params, Percept, State
+from metaopt.types import Array, Box, Key, Metrics, Params, Percept, Spec, State
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class VaribadNetwork:
+class VaribadNetwork(BaseConfig):
     """The defaults are the authors' for MuJoCo.
 
     Attributes:
@@ -66,6 +67,12 @@ class VaribadNetwork:
             sees_reward=True,
             normalise_observations=self.normalise_observations,
         )
+
+    def idle_settings(self, spec: Spec, swept: Collection[str]) -> Iterator[Idle]:
+        if self.head_layers == 0:
+            yield Idle("head_width", "network.head_layers is 0")
+        if shows_nothing(spec) or not isinstance(spec.observation, Box):
+            yield Idle("normalise_observations", "it applies only to continuous observations")
 
 
 class TaskMemory(NamedTuple):
@@ -225,6 +232,8 @@ class VaribadConfig(PpoConfig):
     capacity: int = 1_000_000
     episodes_end_early: bool = False
 
+    step_sizes: ClassVar[str] = "learning_rate vae_learning_rate schedule"
+
     def __post_init__(self) -> None:
         super().__post_init__()
         checks.positive(
@@ -243,6 +252,11 @@ class VaribadConfig(PpoConfig):
             state_weight=self.state_weight,
         )
         checks.count(1, MAX_CAPACITY, capacity=self.capacity)
+
+    def idle_settings(self, spec: Spec, swept: Collection[str]) -> Iterator[Idle]:
+        yield from super().idle_settings(spec, swept)
+        if shows_nothing(spec):
+            yield Idle("state_weight", "this task has no observation to decode")
 
 
 class VaribadState(NamedTuple):

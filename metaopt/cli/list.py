@@ -5,8 +5,8 @@ import textwrap
 from absl import flags
 
 from metaopt.cli.common import Output
-from metaopt.config.catalogue import experiment_names, recipes_for_any_task, study_names
-from metaopt.envs.tasks import task_names
+from metaopt.config import catalogue
+from metaopt.envs.tasks import FAMILIES
 
 _WIDTH = 100
 
@@ -16,23 +16,35 @@ def define_flags(args: flags.FlagValues) -> None:
 
 
 def run(args: flags.FlagValues) -> Output:
-    experiments, tasks, general = experiment_names(), task_names(), recipes_for_any_task()
-    # Some experiments are pinned on another library's tasks.
-    tasks = list(dict.fromkeys([*tasks, *(name.rpartition("/")[0] for name in experiments)]))
-    indent = max(map(len, tasks)) + 4
+    experiments = catalogue.experiment_names()
+    families = {family: list(tasks) for family, tasks in FAMILIES.items()}
+    built_in = [task for tasks in families.values() for task in tasks]
+    others = sorted({name.rpartition("/")[0] for name in experiments}.difference(built_in))
+    data = {
+        "experiments": experiments,
+        "tasks": built_in + others,
+        "studies": catalogue.study_names(),
+        "recipes_for_any_task": catalogue.recipes_for_any_task(),
+        "presets": catalogue.preset_names(),
+    }
+    indent = max(map(len, data["tasks"])) + 4
 
-    def row(first: str, names: list[str]) -> str:
-        start, rest = f"  {first}".ljust(indent), " " * indent
-        text = " ".join(names) or "-"
+    def row(task: str, recipes: list[str]) -> str:
+        start, rest = f"  {task}".ljust(indent), " " * indent
+        text = " ".join(recipes) or "-"
         return textwrap.fill(text, _WIDTH, initial_indent=start, subsequent_indent=rest)
 
-    lines = ["An experiment is a task and a recipe of settings, written TASK/RECIPE.", ""]
-    lines.append(row("task", ["recipes"]))
-    for task in tasks:
-        own = [name.removeprefix(f"{task}/") for name in experiments if name.startswith(f"{task}/")]
-        lines.append(row(task, own))
-    if general:
-        lines.append(row("any other task", general))
-    lines += ["", textwrap.fill(f"Studies: {', '.join(study_names())}", _WIDTH)]
-    data = {"experiments": experiments, "tasks": tasks, "studies": study_names()}
-    return Output(data | {"recipes_for_any_task": general}, "\n".join(lines))
+    lines = [
+        "An experiment is a task and a recipe of settings, written TASK/RECIPE.",
+        "Start from a task's first recipe, which is marked (start).",
+    ]
+    for family, tasks in (families | {"Other libraries' tasks, and your own": others}).items():
+        lines += ["", family]
+        for task in tasks:
+            recipes = catalogue.recipes_for(task)
+            lines.append(row(task, recipes and [recipes[0], "(start)", *recipes[1:]]))
+    lines.append(row("any other task", data["recipes_for_any_task"]))
+    lines.append(row("", ["Start from ppo_discrete, or from ais_fast if actions are continuous."]))
+    lines += ["", textwrap.fill(f"Studies: {', '.join(data['studies'])}", _WIDTH)]
+    lines += ["", "With --preset=debug, any experiment shrinks to seconds, alone or in a study."]
+    return Output(data, "\n".join(lines))

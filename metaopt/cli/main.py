@@ -21,6 +21,7 @@ from metaopt._utils.checks import UsageError, unknown
 from metaopt._utils.files import to_json
 from metaopt.cli.common import Output
 from metaopt.cli.compilation_cache import cache_compiled_programs
+from metaopt.training.signals import Interrupted
 
 COMMANDS = {
     "list": "Show the pinned experiments, the tasks and the studies.",
@@ -52,10 +53,7 @@ def launch(command: str, argv: Sequence[str] | None = None) -> NoReturn:
     # Importing and tracing make millions of objects that live on, so collecting them is wasted.
     gc.set_threshold(200_000, 20, 100)
     atexit.register(gc.freeze)
-    app.run(
-        lambda _: _report_status(command, argv),
-        argv=[f"metaopt {command}"],
-    )
+    app.run(lambda _: _report_status(command, argv), argv=[f"metaopt {command}"])
     raise AssertionError("absl's app.run always exits")
 
 
@@ -100,6 +98,8 @@ def _parse(args: flags.FlagValues, command: str, argv: Sequence[str]) -> None:
     try:
         extra = args([command, *argv])[1:]
     except flags.UnrecognizedFlagError as error:
+        if "preset" in args and error.flagname == "debug":
+            raise UsageError("Unknown flag '--debug'. Did you mean --preset=debug?") from error
         raise unknown("flag", f"--{error.flagname}", [f"--{name}" for name in args]) from error
     except flags.Error as error:
         raise UsageError(str(error)) from error
@@ -125,5 +125,5 @@ def _report_status(command: str, argv: Sequence[str]) -> int:
         return 2 if isinstance(error, UsageError) else 1
     except KeyboardInterrupt as interruption:
         print(f"metaopt {command}: {str(interruption) or 'Interrupted.'}", file=sys.stderr)
-        return getattr(interruption, "exit_status", 130)
+        return interruption.exit_status if isinstance(interruption, Interrupted) else 130
     return 0

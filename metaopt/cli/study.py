@@ -15,7 +15,7 @@ from metaopt.cli.common import (
     required,
 )
 from metaopt.cli.report import define_episodes, joint_output
-from metaopt.cli.train import define_harmless_edit
+from metaopt.cli.train import define_harmless_edit, define_preset
 
 
 def define_flags(args: flags.FlagValues) -> None:
@@ -23,6 +23,7 @@ def define_flags(args: flags.FlagValues) -> None:
     define_path(args, "workdir", "The study's folder.")
     define_whole_number(args, "seeds", "How many seeds every experiment has.")
     define_set(args, "--set=steps=1e5, or a grid's values, as in --set=network.width=4,16")
+    define_preset(args)
     define_episodes(args)
     define_harmless_edit(args)
     flags.DEFINE_bool(
@@ -42,6 +43,7 @@ def run(args: flags.FlagValues) -> Output:
         required(args, "workdir"),
         seeds=args.seeds,
         overrides=parse_settings(args.set),
+        preset=args.preset,
         episodes=args.episodes,
         wait=args.wait,
         harmless_edit=args.harmless_edit,

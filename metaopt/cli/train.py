@@ -36,8 +36,18 @@ def define_flags(args: flags.FlagValues) -> None:
         "checkpoint_seconds", CHECKPOINT_SECONDS, "The time between checkpoints.", flag_values=args
     )
     define_set(args, "--set=steps=1e6 or --set=network.width=64")
+    define_preset(args)
     define_harmless_edit(args)
     cluster.define_flags(args)
+
+
+def define_preset(args: flags.FlagValues) -> None:
+    flags.DEFINE_string(
+        "preset",
+        None,
+        "With `debug`, training and evaluation shrink to seconds. --set wins over it.",
+        flag_values=args,
+    )
 
 
 def define_harmless_edit(args: flags.FlagValues) -> None:
@@ -54,6 +64,7 @@ def run(args: flags.FlagValues) -> Output:
         experiment, workdir = required(args, "experiment"), required(args, "workdir")
         overrides = parse_settings(args.set)
         catalogue.require_known(experiment)
+        episodes = None if args.preset is None else catalogue.load_preset(args.preset).episodes
         local_path(workdir)
 
         from metaopt.training import hosts, runner
@@ -63,22 +74,23 @@ def run(args: flags.FlagValues) -> Output:
             workdir,
             seeds=args.seeds,
             overrides=overrides,
+            preset=args.preset,
             checkpoint_seconds=args.checkpoint_seconds,
             init=args.init,
             harmless_edit=args.harmless_edit,
         )
         if not hosts.is_leader():
             return Output({}, "Finished. Process 0 prints the results.")
-        return _results(trained)
+        return _results(trained, episodes)
 
 
-def _results(trained: "Run") -> Output:
+def _results(trained: "Run", episodes: int | None) -> Output:
     from metaopt.cli.results import as_text
     from metaopt.evaluation.scores import evaluate
 
     with ThreadPoolExecutor() as pool:  # This slow import fills the waits for compiled episodes.
         pool.submit(importlib.import_module, "matplotlib.figure")
-        result = evaluate(trained)
+        result = evaluate(trained, episodes=episodes)
     from metaopt.reports.summary import write_summary
 
     write_atomically(trained.path / "evaluation.json", to_json(result.to_json(), indent=2) + "\n")

@@ -1,4 +1,4 @@
-"""Pinned experiments by name, and users' experiment files.
+"""From a name or a user's file to an `Experiment`, and the names that there are.
 
 A file in experiments/recipes/ holds settings, with `recipe` (the name), `tasks`, an optional
 `base` (another recipe file) and, under `[for.TASK]`, what differs on one task. With
@@ -8,14 +8,16 @@ A file in experiments/recipes/ holds settings, with `recipe` (the name), `tasks`
 import dataclasses
 import functools
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from metaopt._utils import checks, plugins
 from metaopt._utils.checks import UsageError
-from metaopt.config import methods, settings
-from metaopt.config.experiment import OBJECT_TASK, Experiment
+from metaopt.config import settings
+from metaopt.config.experiment import OBJECT_TASK, Experiment, how_to_give_preset, setting_paths
+from metaopt.config.presets import Preset
 from metaopt.config.settings import Settings
 
 if TYPE_CHECKING:  # Listing and refusing experiments must not wait for JAX.
@@ -28,6 +30,9 @@ PINNED = _IN_WHEEL if _IN_WHEEL.is_dir() else PACKAGE.parent / "experiments"
 
 ExperimentLike = Experiment | str | os.PathLike[str]
 
+# The recipe to start from is the first of these that a task has.
+_FIRST_CHOICES = ("fast", "ais_fast", "ppo_discrete", "ppo_continuous", "ais", "ais_pg")
+
 
 def _read_recipe(path: Path) -> Settings:
     recipe = settings.read_toml(path)
@@ -37,57 +42,107 @@ def _read_recipe(path: Path) -> Settings:
 
 
 @functools.cache
-def _recipes() -> list[Settings]:
-    return [_read_recipe(path) for path in sorted((PINNED / "recipes").glob("*.toml"))]
-
-
-def _shared(recipe: Settings) -> Settings:
-    return {k: v for k, v in recipe.items() if k not in ("recipe", "tasks", "for", "any_task")}
-
-
-@functools.cache
-def _for_any_task() -> dict[str, Settings]:
-    return {recipe["recipe"]: _shared(recipe) for recipe in _recipes() if recipe.get("any_task")}
-
-
-@functools.cache
-def _pinned() -> dict[str, Settings]:
-    experiments = {}
-    for recipe in _recipes():
-        for task in recipe.get("tasks", ()):
-            name = f"{task}/{recipe['recipe']}"
-            own = {"name": name, "task": task} | recipe.get("for", {}).get(task, {})
-            experiments[name] = settings.merged(_shared(recipe), own)
-    return dict(sorted(experiments.items()))
-
-
-def recipes_for_any_task() -> list[str]:
-    return sorted(_for_any_task())
+def _recipes() -> dict[tuple[str, str], Settings]:
+    """Each recipe's file, by task and by name. Those for any task are also under the task ""."""
+    found = {}
+    for recipe in map(_read_recipe, sorted((PINNED / "recipes").glob("*.toml"))):
+        name, tasks = recipe.pop("recipe"), recipe.pop("tasks")
+        for task in [*tasks, ""] if recipe.pop("any_task", False) else tasks:
+            found[task, name] = recipe
+    return found
 
 
 def experiment_names() -> list[str]:
-    return list(_pinned())
+    return sorted(f"{task}/{recipe}" for task, recipe in _recipes() if task)
+
+
+def recipes_for(task: str) -> list[str]:
+    """Those that are pinned on a task, beginning with the one to start from."""
+    names = sorted(recipe for pinned_on, recipe in _recipes() if pinned_on == task)
+    first = [name for name in _FIRST_CHOICES if name in names][:1]
+    return list(dict.fromkeys(first + names))
+
+
+def recipes_for_any_task() -> list[str]:
+    return sorted(recipes_for(""))
 
 
 def study_names() -> list[str]:
     return sorted(path.stem for path in (PINNED / "studies").glob("*.toml"))
 
 
-def load_experiment(source: ExperimentLike, changes: Mapping[str, Any] | None = None) -> Experiment:
-    """A pinned experiment `TASK/RECIPE`, or one from a TOML file, with `changes` by dotted path."""
+def preset_names() -> list[str]:
+    return sorted(path.stem for path in (PINNED / "presets").glob("*.toml"))
+
+
+def load_preset(name: str) -> Preset:
+    checks.choice("preset", name, preset_names())
+    return settings.build(Preset, settings.read_toml(PINNED / "presets" / f"{name}.toml"))
+
+
+def load_experiment(
+    source: ExperimentLike,
+    changes: Mapping[str, Any] | None = None,
+    preset: str | None = None,
+    *,
+    under_preset: Mapping[str, Any] | None = None,
+) -> Experiment:
+    """A pinned experiment `TASK/RECIPE`, or one from a TOML file, with `changes` by dotted path.
+
+    Each of these wins over the one before: the source, `under_preset`, the preset and `changes`.
+    """
     if isinstance(source, Experiment):
-        base, chosen = source.to_settings(), source.chosen
+        given, chosen = source.to_settings(), source.chosen
     else:
-        base, chosen = _read(os.fspath(source), Path.cwd(), ())
+        given, chosen = _read(os.fspath(source), Path.cwd(), ())
     changes = anchored(changes or {}, Path.cwd())
-    chosen = chosen.union(changes)
-    given = _without_foreign_settings(settings.merged(base, changes), chosen)
+    own = dict(under_preset or {}) | changes
+    chosen = chosen.union(own)
+    given = _without_foreign_settings(settings.merged(given, own), chosen)
+    if preset is not None:
+        sizes = {
+            k: v for k, v in load_preset(preset).settings_for(given).items() if k not in changes
+        }
+        # `steps` counts as chosen, so that the user is warned if their learner ignores it.
+        given, chosen = settings.merged(given, sizes), chosen.difference(sizes) | {"steps"}
     return Experiment.from_settings(named_after_task(given), chosen)
+
+
+def experiment_on(
+    env: Any, source: ExperimentLike, changes: Mapping[str, Any], preset: str | None = None
+) -> tuple[Experiment, "Environment"]:
+    """The experiment with an object in place of its task, and that object as an environment."""
+    from metaopt.config import env_objects
+    from metaopt.envs.registry import make_env
+
+    env, changes = make_env(env), settings.flattened(changes)
+    if dropped := [path for path in changes if path == "task" or path.startswith("env.")]:
+        raise UsageError(
+            f"{', '.join(dropped)} cannot change an environment that is given as an object. "
+            "Build the object that way, as with make_env(task, **options), or leave out `env=`."
+        )
+    config = load_experiment(source, changes | {"task": OBJECT_TASK + type(env).__name__}, preset)
+    chosen = frozenset(path for path in config.chosen if not path.startswith("env."))
+    return dataclasses.replace(config, env=env_objects.options_of(env), chosen=chosen), env
 
 
 def require_known(source: str) -> None:
     """Refuse a misspelt name or an unreadable file. Unlike loading it, this imports no JAX."""
     _read(source, Path.cwd(), ())
+
+
+def unknown_name(kind: str, name: str, known: list[str]) -> UsageError:
+    """The error for the name of an experiment or a study, which may end in that of a preset."""
+    *_, last = re.split(r"[/+,:_\s-]", name)
+    if last not in preset_names():
+        return checks.unknown(kind, name, known)
+    before = name[: -len(last) - 1]
+    examples = [before, *(f"{before}/{recipe}" for recipe in recipes_for(before))]
+    example = next((x for x in examples if x in known), known[0])
+    return UsageError(
+        f"{last} is a preset, which goes on top of any {kind}, such as {example}. "
+        + how_to_give_preset(last)
+    )
 
 
 def with_seeds(changes: Mapping[str, Any], seeds: int | None) -> Settings:
@@ -105,6 +160,7 @@ def make_learner(
     overrides: Mapping[str, Any] | None = None,
     *,
     env: "Environment | None" = None,
+    preset: str | None = None,
 ) -> "Learner":
     """An experiment's learner, for your own loop: `init` and `step` work under jit and vmap.
 
@@ -112,6 +168,7 @@ def make_learner(
         experiment: A pinned name such as `bernoulli_uniform/fast`, or a TOML file.
         overrides: Settings by dotted path. Schedules run over `steps`.
         env: Takes the place of the experiment's task.
+        preset: `debug` shrinks the experiment to seconds. `overrides` win over it.
 
     Returns:
         The learner of one seed.
@@ -120,13 +177,13 @@ def make_learner(
         >>> learner = metaopt.make_learner("bernoulli_uniform/fast", {"steps": 1e5})
         >>> state, metrics = learner.step(key, learner.init(key))
     """
-    from metaopt.config import env_objects, idle_settings, task_settings
+    from metaopt.config import idle_settings, task_settings
 
     if env is None:
-        config = load_experiment(experiment, overrides)
+        config = load_experiment(experiment, overrides, preset)
         env = config.make_env()
     else:
-        config, env = env_objects.experiment_on(env, experiment, overrides or {})
+        config, env = experiment_on(env, experiment, overrides or {}, preset)
     config = task_settings.for_new_run(config, env)
     idle_settings.warn(config, env.spec)
     return config.make_learner(env)
@@ -160,44 +217,42 @@ def with_file(path: str, value: str, file: Path) -> str:
 
 def named_after_task(given: Settings) -> Settings:
     """Where a pinned experiment was given another task, its name gets that task too."""
-    name, task = str(given.get("name")), given.get("task")
-    misnamed = name in _for_any_task() or (name in _pinned() and _pinned()[name]["task"] != task)
-    if not (misnamed and isinstance(task, str)):
+    task = given.get("task")
+    pinned_on, _, recipe = str(given.get("name")).rpartition("/")
+    if (pinned_on, recipe) not in _recipes() or task == pinned_on or not isinstance(task, str):
         return given
     label = Path(task).name if plugins.file_of(task) else task.removeprefix(OBJECT_TASK)
-    return given | {"name": f"{label}/{name.rpartition('/')[2]}"}
+    return given | {"name": f"{label}/{recipe}"}
 
 
 def _without_foreign_settings(given: Settings, chosen: frozenset[str]) -> Settings:
     """Drop what a recipe set for its own learner or loss, and the user's class does not take."""
-    configs: dict[str, type | None] = {}
-    kinds = {part: settings.section(given, part).get("kind") for part in ("learner", "auxiliary")}
-    own = {part for part, kind in kinds.items() if plugins.is_reference(str(kind))}
-    if "auxiliary" in own:
-        configs["auxiliary"] = methods.auxiliary(kinds["auxiliary"]).config
-    if "learner" in own:
-        method = methods.learner(kinds["learner"])
-        configs |= {"learner": method.config, "network": method.network}
-        if "auxiliary" not in method.takes:
-            configs["auxiliary"] = None
-    for part, config in configs.items():
-        taken = {"kind", *(field.name for field in dataclasses.fields(config))} if config else ()
-        table = settings.section(given, part).items()
-        given = given | {part: {k: v for k, v in table if k in taken or f"{part}.{k}" in chosen}}
-    return given
+    own_learner, own_loss = (
+        plugins.is_reference(str(settings.section(given, name).get("kind")))
+        for name in ("learner", "auxiliary")
+    )
+    if not (own_learner or own_loss):
+        return given
+    kept = chosen | setting_paths(given)
+    return given | {
+        name: {k: v for k, v in settings.section(given, name).items() if f"{name}.{k}" in kept}
+        for name in (("network", "learner", "auxiliary") if own_learner else ("auxiliary",))
+    }
 
 
 def _read(source: str, folder: Path, visited: tuple[Path, ...]) -> tuple[Settings, frozenset[str]]:
     """An experiment's settings, and the paths of those that come from the user's files."""
-    if source in _pinned():
-        return _pinned()[source], frozenset()
-    task, _, recipe = source.rpartition("/")
-    if recipe in _for_any_task():
+    task, _, name = source.rpartition("/")
+    if recipe := _recipes().get((task, name)) or _recipes().get(("", name)):
+        shared = {path: value for path, value in recipe.items() if path != "for"}
+        if task and (task, name) in _recipes():
+            tuned = {"name": source, "task": task} | recipe.get("for", {}).get(task, {})
+            return settings.merged(shared, tuned), frozenset()
         own = anchored({"task": task} if task else {}, folder)
-        return _for_any_task()[recipe] | {"name": recipe} | own, frozenset(own)
+        return shared | {"name": name} | own, frozenset(own)
     path = (folder / Path(source).expanduser()).resolve()
     if path.suffix != ".toml" and not path.is_file():
-        raise checks.unknown("experiment", source, [*_pinned(), *_for_any_task()])
+        raise unknown_name("experiment", source, [*experiment_names(), *recipes_for_any_task()])
     if path in visited:
         raise UsageError(f"{path} is its own `base`.")
     own = anchored(settings.read_toml(path), path.parent)

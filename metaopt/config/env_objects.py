@@ -15,33 +15,19 @@ from metaopt import types
 from metaopt._utils import fingerprints
 from metaopt._utils.checks import UsageError
 from metaopt.config import settings
-from metaopt.config.catalogue import ExperimentLike, load_experiment
-from metaopt.config.experiment import OBJECT_TASK, Experiment
-from metaopt.envs.registry import make_env
+from metaopt.config.experiment import Experiment
 from metaopt.types import Environment, Key, Spec, TimeStep
 
 # By folder and stored options: the object, and its fingerprint as training left it.
 _trained_here: dict[tuple[Path, str], tuple[Environment, str]] = {}
 
 
-def experiment_on(
-    given: Any, source: ExperimentLike, overrides: Mapping[str, Any]
-) -> tuple[Experiment, Environment]:
-    """The experiment with an object in place of its task, and that object as an environment."""
-    env = make_env(given)
-    changes = settings.flattened(overrides)
-    if dropped := [path for path in changes if path == "task" or path.startswith("env.")]:
-        raise UsageError(
-            f"{', '.join(dropped)} cannot change an environment that is given as an object. "
-            "Build the object that way, as with make_env(task, **options), or leave out `env=`."
-        )
-    config = load_experiment(source, changes | {"task": OBJECT_TASK + type(env).__name__})
-    chosen = frozenset(path for path in config.chosen if not path.startswith("env."))
-    options = {
+def options_of(env: Environment) -> dict[str, str]:
+    """What an experiment holds under `env` in place of the object."""
+    return {
         "object": _without_folders(_description(env)),
         "fingerprint": fingerprints.notice_changes(env),
     }
-    return dataclasses.replace(config, env=options, chosen=chosen), env
 
 
 def is_same(folder: Path, stored: Experiment, asked: Experiment) -> bool:

@@ -1,6 +1,7 @@
 """An experiment: everything that decides a run's results."""
 
 import dataclasses
+import functools
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -91,17 +92,16 @@ class Experiment:
             if required not in given:
                 raise UsageError(f"The experiment has no `{required}`. Give one, or a `base`.")
         tables = {name: settings.section(given, name) for name in _SECTIONS}
-        method = methods.learner(tables["learner"].pop("kind", None))
-        configs = {"network": method.network, "learner": method.config, "log": LogConfig}
-        loss = None
-        if tables["auxiliary"]:
-            loss = methods.auxiliary(tables["auxiliary"].pop("kind", None))
-            configs["auxiliary"] = loss.config
+        method, loss = _methods(given)
+        for name in "learner", "auxiliary":
+            tables[name].pop("kind", None)
         built: Settings = {
             name: settings.build(config, tables[name], f"{name}.")
-            for name, config in configs.items()
+            for name, config in _config_classes(method, loss).items()
         }
         for name in sorted(given.keys() - {*_PLAIN, *_SECTIONS}):
+            if name == "preset":
+                raise UsageError(f"preset is not a setting. {how_to_give_preset(given[name])}")
             # Most often a setting without its section.
             if paths := [f"{part}.{name}" for part in built if name in vars(built[part])]:
                 raise UsageError(f"Unknown setting {name!r}. Did you mean {' or '.join(paths)}?")
@@ -121,6 +121,28 @@ class Experiment:
             "sweep": dict(self.sweep),
             "log": dataclasses.asdict(self.log),
         }
+
+    @functools.cached_property
+    def flat(self) -> Settings:
+        """Every setting by its dotted path. It is shared, so do not change it."""
+        return settings.flattened(self.to_settings())
+
+    @property
+    def configs(self) -> dict[str, Any]:
+        """The dataclasses that the learner is built from, by section."""
+        configs = {"network": self.network, "learner": self.learner, "auxiliary": self.auxiliary}
+        return {section: config for section, config in configs.items() if config is not None}
+
+    def with_settings(self, changes: Mapping[str, Any]) -> "Experiment":
+        """A copy with other values in its `configs`, by dotted path."""
+        return dataclasses.replace(self, **self._configs_with(changes)) if changes else self
+
+    def _configs_with(self, changes: Mapping[str, Any]) -> dict[str, Any]:
+        configs = self.configs
+        for path, value in changes.items():
+            section, name = path.split(".")
+            configs[section] = dataclasses.replace(configs[section], **{name: value})
+        return configs
 
     @property
     def kind(self) -> str:
@@ -154,16 +176,13 @@ class Experiment:
         """The learner of one seed. The values in `swept` may be traced."""
         from metaopt.learners.base import Shards
 
-        parts = {"learner": self.learner, "auxiliary": self.auxiliary}
-        for path, value in (swept or {}).items():
-            part, name = path.split(".")
-            parts[part] = dataclasses.replace(parts[part], **{name: value})
+        configs = self._configs_with(swept or {})
         loss = None
         if self.auxiliary_method:
-            loss = self.auxiliary_method.build(parts["auxiliary"], env=env)
+            loss = self.auxiliary_method.build(configs["auxiliary"], env=env)
             _require(loss, _AUXILIARY_PROTOCOL, f"auxiliary loss {self.auxiliary_method.kind}")
         learner = self.method.build(
-            parts["learner"],
+            configs["learner"],
             env=env,
             steps=self.steps,
             network=self.network,
@@ -177,11 +196,11 @@ class Experiment:
         return learner
 
     def _check_sweep(self, path: str, values: Any) -> None:
-        parts = {"learner": self.learner, "auxiliary": self.auxiliary}
         real = [
-            f"{part}.{name}"
-            for part, config in parts.items()
-            for name in (settings.real_valued(config) if config else [])
+            f"{section}.{name}"
+            for section, config in self.configs.items()
+            if section != "network"
+            for name in settings.real_valued(config)
         ]
         checks.choice("real-valued setting to sweep", path, real)
         if not isinstance(values, tuple) or not values or self.seeds % len(values):
@@ -189,10 +208,35 @@ class Experiment:
                 f"sweep.{path} must be a list whose length divides seeds ({self.seeds}), "
                 f"got {values!r}."
             )
-        part, name = path.split(".")
+        section, name = path.split(".")
+        config = self.configs[section]
         for value in values:
             checks.finite(**{f"sweep.{path}": value})
-            settings.build(type(parts[part]), vars(parts[part]) | {name: value}, f"sweep.{part}.")
+            settings.build(type(config), vars(config) | {name: value}, f"sweep.{section}.")
+
+
+def setting_paths(given: Settings) -> set[str]:
+    """The settings that an experiment can have, with the learner and the loss that it names."""
+    method, loss = _methods(given)
+    classes = _config_classes(method, loss if "auxiliary" in method.takes else None)
+    fields = {f"{name}.{x.name}" for name, cls in classes.items() for x in dataclasses.fields(cls)}
+    return {*_PLAIN, *fields, *(f"{x}.kind" for x in classes.keys() & {"learner", "auxiliary"})}
+
+
+def how_to_give_preset(name: str) -> str:
+    return f'Give it as --preset={name}, or from Python as preset="{name}".'
+
+
+def _methods(given: Settings) -> tuple[Method, Method | None]:
+    method = methods.learner(settings.section(given, "learner").get("kind"))
+    loss = settings.section(given, "auxiliary")
+    return method, methods.auxiliary(loss.get("kind")) if loss else None
+
+
+def _config_classes(method: Method, loss: Method | None) -> dict[str, type]:
+    """The dataclass of each section that has one."""
+    classes = {"network": method.network, "learner": method.config, "log": LogConfig}
+    return classes | ({"auxiliary": loss.config} if loss else {})
 
 
 def _require(thing: object, names: tuple[str, ...], what: str) -> None:

@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import dataclasses
+import json
 import numbers
 import os
 import re
@@ -31,8 +32,8 @@ _DRIVE_OR_FILE = re.compile(r"\A[A-Za-z]:[\b\t\n\f\r]|\.[A-Za-z]\w*(:\w+)?\Z")
 def read_toml(path: Path) -> Settings:
     try:
         content = path.read_bytes()
-        utf16 = content[:2] in (b"\xff\xfe", b"\xfe\xff")  # As Windows PowerShell saves text.
-        table = tomllib.loads(content.decode("utf-16" if utf16 else "utf-8-sig"))
+        # Windows PowerShell saves text as UTF-16.
+        table = tomllib.loads(content.decode(json.detect_encoding(content)))
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from error
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:

@@ -1,27 +1,23 @@
 """The settings that follow the task, unless the user chose them. The discount is one.
 
-They are worked out once, as a run starts, and the run stores the plain values.
+They are worked out once, as a run starts, and the run stores the plain values. A rule belongs to a
+setting's name, so it serves every learner that has the setting, a user's own too.
 """
 
-import dataclasses
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable
 from typing import Any
 
 from metaopt._utils.checks import UsageError
+from metaopt._utils.configs import BaseConfig
 from metaopt.capabilities import Capabilities
-from metaopt.config import endings, idle_settings, settings
+from metaopt.config import endings, idle_settings
 from metaopt.config.experiment import Experiment
 from metaopt.config.settings import Settings
 from metaopt.types import Environment
 
 _LOG = logging.getLogger(__name__)
 
-PATHS = (
-    *("learner.discount", "learner.centre_rewards", "learner.clip_rewards"),
-    *("learner.transpose_recurrent_kernels", "network.continuation", "network.sees_change"),
-    *("learner.unroll_length", "learner.episodes_end_early"),
-)
 # The options of a task that leave its rewards as they are.
 _SAME_TASK = {"env.backend", "env.hide", "env.hide_velocities"}
 
@@ -32,80 +28,88 @@ def for_new_run(experiment: Experiment, env: Environment) -> Experiment:
     Raises:
         UsageError: It would learn nothing, learn another task, or drop one of the user's settings.
     """
-    experiment = replaced(experiment, following(experiment, env))
-    learner = vars(experiment.learner)
-    if learner.get("centre_rewards") and endings.by_choice(env):
+    experiment = experiment.with_settings(following(experiment, env))
+    if experiment.flat.get("learner.centre_rewards") and endings.by_choice(env):
         raise UsageError(
             "learner.centre_rewards would change this task, since the agent's actions may decide "
             "when an episode ends. Set it to false."
         )
-    if learner.keys() >= {"prefill", "num_envs", "unroll_length", "gradient_steps"}:
-        _require_learning(experiment.steps, learner)
+    if isinstance(experiment.learner, BaseConfig):
+        experiment.learner.check_steps(experiment.steps)
     idle_settings.refuse(experiment, env.spec)
     return experiment
 
 
 def warn_of_kept(stored: Experiment, env: Environment) -> None:
     """Say where a run that resumes differs from one that would start now."""
-    kept = settings.flattened(stored.to_settings())
     for path, value in following(stored, env).items():
-        if kept[path] != value:
-            message = "This run began with %s = %s, and keeps it. A new one would take %s."
-            _LOG.warning(message, path, kept[path], value)
+        message = "This run began with %s = %s, and keeps it. A new one would take %s."
+        _LOG.warning(message, path, stored.flat[path], value)
 
 
 def following(experiment: Experiment, env: Environment) -> Settings:
-    """The values that the task asks for, by path."""
-    return {
-        path: value
-        for path, value in _wanted(experiment, env)
-        if not experiment.chosen & {path, f"sweep.{path}"}
+    """The values that the task asks for in place of the experiment's, by path."""
+    wanted = {
+        path: rule(experiment.flat[path], experiment, env)
+        for path, rule in RULES.items()
+        if path in experiment.flat and not experiment.chosen & {path, f"sweep.{path}"}
     }
+    return {path: value for path, value in wanted.items() if value != experiment.flat[path]}
 
 
-def replaced(experiment: Experiment, changes: Mapping[str, Any]) -> Experiment:
-    for path, value in changes.items():
-        part, name = path.split(".")
-        config = dataclasses.replace(getattr(experiment, part), **{name: value})
-        experiment = dataclasses.replace(experiment, **{part: config})
-    return experiment
+def _task_changes(experiment: Experiment) -> set[str]:
+    """Without any, a pinned experiment keeps the numbers that were tuned on its own task."""
+    return {
+        path for path in experiment.chosen if path.split(".")[0] in ("task", "env")
+    } - _SAME_TASK
 
 
-def _wanted(experiment: Experiment, env: Environment) -> Iterator[tuple[str, Any]]:
-    now, chosen = settings.flattened(experiment.to_settings()), experiment.chosen
-    # A pinned experiment keeps the numbers that were tuned on its own task.
-    other_task = {path for path in chosen if path == "task" or path.startswith("env.")} - _SAME_TASK
-
-    follows = other_task & {"task", "env.discount", "env.path"} and env.spec.states_discount
-    if follows and isinstance(now.get("learner.discount"), float):
-        yield "learner.discount", float(env.spec.discount) ** now.get("learner.action_repeat", 1)
-    if other_task and now.get("learner.clip_rewards"):
-        yield "learner.clip_rewards", False
-    if (other_task or "learner.optimiser" in chosen) and (
-        "learner.transpose_recurrent_kernels" in now and now["learner.optimiser"] != "adam"
-    ):
-        yield "learner.transpose_recurrent_kernels", True
-    if now.get("learner.centre_rewards") and endings.by_choice(env):
-        yield "learner.centre_rewards", False
-    for path in "network.continuation", "learner.episodes_end_early":
-        if now.get(path) is False and endings.by_choice_or_chance(env):
-            yield path, True
-    if (
-        other_task and experiment.kind == "policy_gradient"
-    ):  # Each rollout starts its episodes anew.
-        yield "learner.unroll_length", max(now["learner.unroll_length"], env.spec.horizon)
-    # A memory that only an auxiliary loss trains is slow to learn small differences of positions.
-    beside_memory = now.get("network.heads_see_input") and now.get("auxiliary.joint") is False
-    if beside_memory and Capabilities(env).hide_velocities:
-        yield "network.sees_change", True
+def _discount(value: Any, experiment: Experiment, env: Environment) -> Any:
+    given = experiment.chosen & {"task", "env.discount", "env.path"}
+    if given and env.spec.states_discount and isinstance(value, float):
+        return float(env.spec.discount) ** experiment.flat.get("learner.action_repeat", 1)
+    return value
 
 
-def _require_learning(steps: int, learner: Mapping[str, Any]) -> None:
-    update = learner["num_envs"] * learner["unroll_length"]
-    needed = -(-learner["prefill"] // update) * update
-    if steps < needed:
-        raise UsageError(
-            f"steps ({steps:,}) ends the run within its prefill, before anything is learnt. Set "
-            f"steps to at least {needed:,}, or lower learner.prefill ({learner['prefill']:,}), "
-            f"which is rounded up to whole updates of {update:,} steps."
-        )
+def _off_on_another_task(value: Any, experiment: Experiment, env: Environment) -> Any:
+    return False if value and _task_changes(experiment) else value
+
+
+def _off_where_actions_end_episodes(value: Any, experiment: Experiment, env: Environment) -> Any:
+    return False if value and endings.by_choice(env) else value
+
+
+def _on_where_episodes_end_early(value: Any, experiment: Experiment, env: Environment) -> Any:
+    return True if value is False and endings.by_choice_or_chance(env) else value
+
+
+def _on_unless_tuned_without(value: Any, experiment: Experiment, env: Environment) -> Any:
+    untuned = _task_changes(experiment) or "learner.optimiser" in experiment.chosen
+    return True if untuned and experiment.flat.get("learner.optimiser") != "adam" else value
+
+
+def _whole_episodes(value: Any, experiment: Experiment, env: Environment) -> Any:
+    """Each of REINFORCE's rollouts starts its episodes anew."""
+    if experiment.kind == "policy_gradient" and _task_changes(experiment):
+        return max(value, env.spec.horizon)
+    return value
+
+
+def _on_without_velocities(value: Any, experiment: Experiment, env: Environment) -> Any:
+    """A memory that only an auxiliary loss trains is slow to learn differences of positions."""
+    flat = experiment.flat
+    beside_memory = flat.get("network.heads_see_input") and flat.get("auxiliary.joint") is False
+    return True if beside_memory and Capabilities(env).hide_velocities else value
+
+
+# For each setting, the function from its value in the recipe to the one that the task asks for.
+RULES: dict[str, Callable[[Any, Experiment, Environment], Any]] = {
+    "learner.discount": _discount,
+    "learner.clip_rewards": _off_on_another_task,
+    "learner.centre_rewards": _off_where_actions_end_episodes,
+    "learner.episodes_end_early": _on_where_episodes_end_early,
+    "learner.transpose_recurrent_kernels": _on_unless_tuned_without,
+    "learner.unroll_length": _whole_episodes,
+    "network.continuation": _on_where_episodes_end_early,
+    "network.sees_change": _on_without_velocities,
+}

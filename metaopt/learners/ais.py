@@ -5,27 +5,32 @@ al., eq. 18). It is an auxiliary loss of the on-policy learners.
 """
 
 import dataclasses
+from collections.abc import Collection, Iterator
 from typing import Literal
 
 import jax
 import jax.numpy as jnp
 
 from metaopt._utils import checks
+from metaopt._utils.configs import BaseConfig, Idle, shows_nothing
 from metaopt.agents.inputs import Moments, as_vector, size_of
 from metaopt.agents.network import NetworkAgent
 from metaopt.learners.auxiliary import Outcome
 from metaopt.losses.ais import KERNELS, ais_loss, kernel_score, log_score, mean_score
 from metaopt.networks.ais_heads import Approximator
 from metaopt.networks.layers import ranked_like
-from metaopt.types import Array, Discrete, Distribution, Key, Metrics, Params
+from metaopt.types import Array, Discrete, Distribution, Key, Metrics, Params, Spec
 
 # The power of the dimension with which each loss grows. Two kernels scale their own bandwidth.
 _GROWTH_WITH_DIMENSION = {"mean": 1, "kl": 1, "energy": 0.5, "gaussian": 0, "laplace": 0}
+_OF_TRANSITIONS = (
+    "transition_loss components bandwidth predict_change standardise_change per_dimension"
+)
 _SMALLEST_UNIT = 0.01  # So that an entry which hardly ever changes is not magnified.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Ais:
+class Ais(BaseConfig):
     """The defaults are Table 1 of the paper.
 
     Attributes:
@@ -65,6 +70,27 @@ class Ais:
         checks.count(1, 8192, width=self.width, components=self.components)
         if self.components > 1 and self.transition_loss != "kl":
             raise checks.UsageError("components above 1 need transition_loss = kl.")
+
+    def idle_settings(self, spec: Spec, swept: Collection[str]) -> Iterator[Idle]:
+        if self.transition_loss in ("gaussian", "laplace"):
+            yield Idle(
+                "per_dimension", "this kernel already scales its bandwidth with the dimension"
+            )
+        else:
+            reason = "only the gaussian and laplace transition losses have a bandwidth"
+            yield Idle("bandwidth", reason, "auxiliary.transition_loss")
+        if isinstance(spec.observation, Discrete):
+            yield Idle("components per_dimension", "it applies only to continuous observations")
+        if not self.predict_change:
+            reason = "auxiliary.predict_change is false"
+            yield Idle("standardise_change", reason, "auxiliary.predict_change")
+        if not self.joint:
+            yield Idle("separate_clipping", "auxiliary.joint is false", "auxiliary.joint")
+        if self.reward_weight == 1 and "auxiliary.reward_weight" not in swept:
+            reason = "auxiliary.reward_weight is 1, which leaves none for transitions"
+            yield Idle(_OF_TRANSITIONS, reason)
+        if shows_nothing(spec):
+            yield Idle(_OF_TRANSITIONS, "this task has no observation to predict")
 
     def _approximator(self, agent: NetworkAgent) -> Approximator:
         space = agent.spec.observation

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 import jax
@@ -9,13 +10,14 @@ import jax.numpy as jnp
 
 from metaopt import rollout
 from metaopt._utils import checks
+from metaopt._utils.configs import Idle
 from metaopt.agents.actor_critic import actor_critic
 from metaopt.agents.network import NetworkAgent
 from metaopt.learners.base import Discount, NetworkLearner, check_discount
 from metaopt.learners.experience import Experience, episode_metrics
 from metaopt.learners.optimiser import ScheduledConfig, interpolated
 from metaopt.losses.returns import vtrace
-from metaopt.types import Array, Box, Key, Memory, Metrics, Params, Policy, State
+from metaopt.types import Array, Box, Key, Memory, Metrics, Params, Policy, Spec, State
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -55,6 +57,11 @@ class ImpalaConfig(ScheduledConfig):
         if self.final_temperature is not None:
             checks.positive(final_temperature=self.final_temperature)
         checks.non_negative(entropy_cost=self.entropy_cost, value_cost=self.value_cost)
+
+    def idle_settings(self, spec: Spec, swept: Collection[str]) -> Iterator[Idle]:
+        yield from super().idle_settings(spec, swept)
+        if self.unroll_length == 1:
+            yield Idle("trace_decay", "learner.unroll_length is 1")
 
 
 class ImpalaState(NamedTuple):

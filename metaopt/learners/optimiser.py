@@ -2,16 +2,17 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping
-from typing import Any, Literal, NamedTuple
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
 
 from metaopt._utils import checks, plugins
+from metaopt._utils.configs import BaseConfig, Idle
 from metaopt._utils.promotion import lenient_promotion
-from metaopt.types import Array, Params, State
+from metaopt.types import Array, Params, Spec, State
 
 Schedule = Literal["constant", "linear", "cosine"]
 # A name in optax, a reference to a user's object, or from Python the object itself. That object
@@ -21,23 +22,37 @@ ADAM = "adam"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class OptimiserConfig:
+class OptimiserConfig(BaseConfig):
     """What every learner's settings say of its optimiser.
 
     Attributes:
         transpose_recurrent_kernels: Show the optimiser a recurrent cell's kernels, which are stored
             [out, in], as [in, out], which optax assumes. Muon scales its steps by those sizes.
             A new run turns it on, unless it is a pinned experiment that was tuned without it.
+        step_sizes: The names of the settings that decide a step size.
     """
 
     optimiser: Method = ADAM
     transpose_recurrent_kernels: bool = False
+
+    step_sizes: ClassVar[str] = "learning_rate schedule"
 
     def make_optimiser(
         self, groups: Mapping[str, tuple[str, ...]], max_gradient_norm: float, epsilon: float = 1e-8
     ) -> "Optimiser":
         transposes = self.transpose_recurrent_kernels
         return Optimiser(groups, max_gradient_norm, epsilon, self.optimiser, transposes)
+
+    def idle_settings(self, spec: Spec, swept: Collection[str]) -> Iterator[Idle]:
+        if self.optimiser == ADAM:
+            yield Idle("transpose_recurrent_kernels", "Adam treats every entry of a matrix alike")
+        elif is_finished(self.optimiser):
+            yield Idle(
+                f"{self.step_sizes} auxiliary.learning_rate",
+                "learner.optimiser is a finished transformation with a step size of its own, "
+                "where it could be a function from the learning rate to one",
+                refused=True,
+            )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -2,18 +2,20 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping
+from collections.abc import Collection, Iterator, Mapping
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
 import optax
 
 from metaopt._utils import checks
+from metaopt._utils.configs import Idle
 from metaopt.learners.auxiliary import Outcome
 from metaopt.learners.experience import Experience
 from metaopt.learners.on_policy import OnPolicyConfig, OnPolicyLearner, OnPolicyState
 from metaopt.losses.returns import score_weights
-from metaopt.types import Array, Key, Metrics, Params, State
+from metaopt.types import Array, Key, Metrics, Params, Spec, State
 
 # Each lies in (½, 1], so the step sizes sum to infinity and their squares do not. Their order
 # makes each ratio of a slower step size to a faster one vanish (Assumption E.1).
@@ -26,18 +28,29 @@ class PolicyGradientConfig(OnPolicyConfig):
 
     decay_updates: float = 1000.0
 
+    step_sizes: ClassVar[str] = "learning_rate decay_updates"
+
     def __post_init__(self) -> None:
         super().__post_init__()
         checks.positive(decay_updates=self.decay_updates)
+
+    def idle_settings(self, spec: Spec, swept: Collection[str]) -> Iterator[Idle]:
+        yield from super().idle_settings(spec, swept)
+        yield Idle("network.critic_memory", "this learner has no critic")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ActorCriticConfig(PolicyGradientConfig):
     critic_learning_rate: float = 7e-4
 
+    step_sizes: ClassVar[str] = "learning_rate critic_learning_rate decay_updates"
+
     def __post_init__(self) -> None:
         super().__post_init__()
         checks.positive(critic_learning_rate=self.critic_learning_rate)
+
+    def idle_settings(self, spec: Spec, swept: Collection[str]) -> Iterator[Idle]:
+        return OnPolicyConfig.idle_settings(self, spec, swept)  # This one has a critic.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

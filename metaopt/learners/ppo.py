@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import NamedTuple
 
 import jax
@@ -11,12 +11,13 @@ import optax
 import rlax
 
 from metaopt._utils import checks
+from metaopt._utils.configs import Idle
 from metaopt.learners.auxiliary import Outcome
 from metaopt.learners.experience import Experience
 from metaopt.learners.on_policy import OnPolicyConfig, OnPolicyLearner, OnPolicyState
 from metaopt.learners.optimiser import Schedule, annealed, interpolated
 from metaopt.losses.returns import Targets, gae
-from metaopt.types import Array, Key, Memory, Metrics, Params, State
+from metaopt.types import Array, Key, Memory, Metrics, Params, Spec, State
 
 Learnt = tuple[Params, State]  # The parameters, and the optimiser's state.
 
@@ -69,6 +70,17 @@ class PpoConfig(OnPolicyConfig):
                 raise checks.UsageError(
                     f"{whole} ({size}) must be a multiple of {part} ({part_size})."
                 )
+
+    def idle_settings(self, spec: Spec, swept: Collection[str]) -> Iterator[Idle]:
+        yield from super().idle_settings(spec, swept)
+        if self.unroll_length == 1:
+            yield Idle("gae_lambda", "learner.unroll_length is 1")
+        if self.epochs == 1:
+            yield Idle("target_kl", "learner.epochs is 1, so there is no later epoch to skip")
+        if self.epochs == 1 and self.minibatch_size == self.num_envs * self.unroll_length:
+            yield Idle(
+                "clip", "each rollout gets one gradient step, at which the policy has not moved"
+            )
 
 
 class Steps(NamedTuple):

@@ -7,6 +7,7 @@ it leaves such a safe local optimum, and its policy is greedy throughout.
 
 import dataclasses
 import functools
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 import distrax
@@ -16,6 +17,7 @@ import optax
 
 from metaopt import rollout
 from metaopt._utils import checks
+from metaopt._utils.configs import Idle
 from metaopt.agents.inputs import Moments
 from metaopt.agents.network import NetworkAgent
 from metaopt.capabilities import Capabilities
@@ -33,6 +35,7 @@ from metaopt.types import (
     Params,
     Percept,
     Policy,
+    Spec,
     State,
 )
 
@@ -88,6 +91,11 @@ class QLambdaConfig(ScheduledConfig):
             temperature=self.temperature,
             final_temperature=self.final_temperature,
         )
+
+    def idle_settings(self, spec: Spec, swept: Collection[str]) -> Iterator[Idle]:
+        yield from super().idle_settings(spec, swept)
+        if self.unroll_length == 1:
+            yield Idle("trace_decay", "learner.unroll_length is 1")
 
 
 class GreedyAgent(NetworkAgent):

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 import jax
@@ -9,10 +10,11 @@ import jax.numpy as jnp
 
 from metaopt import rollout
 from metaopt._utils import checks, hardware
+from metaopt._utils.configs import Idle
 from metaopt.agents.network import NetworkAgent
 from metaopt.learners.base import NetworkLearner
 from metaopt.learners.optimiser import ScheduledConfig
-from metaopt.types import Array, Key, Memory, Metrics, Params, Percept, State
+from metaopt.types import Array, Key, Memory, Metrics, Params, Percept, Spec, State
 
 _LONG_HORIZON = 128
 _SEGMENT = 8
@@ -32,6 +34,10 @@ class SupervisedConfig(ScheduledConfig):
     def __post_init__(self) -> None:
         super().__post_init__()
         checks.count(batch_size=self.batch_size)
+
+    def idle_settings(self, spec: Spec, swept: Collection[str]) -> Iterator[Idle]:
+        yield from super().idle_settings(spec, swept)
+        yield Idle("network.critic_memory", "this learner has no critic")
 
 
 class SupervisedState(NamedTuple):

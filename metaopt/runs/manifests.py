@@ -51,7 +51,7 @@ def read(run: Path) -> Manifest:
 
 
 def require_storable(experiment: Experiment) -> None:
-    for path, value in settings.flattened(experiment.to_settings()).items():
+    for path, value in experiment.flat.items():
         try:
             json.dumps(value)
         except TypeError:

@@ -45,7 +45,7 @@ def stored_experiment(
         UsageError: Naming the settings in which the two differ.
     """
     asked = migrations.keeping(asked, manifest["kept"])
-    wanted = settings.flattened(asked.to_settings())
+    wanted = asked.flat
     stored = user_files.matched(manifest["experiment"], manifest["files"], wanted)
     if changed := _differing(settings.flattened(stored), wanted, "task", "learner.kind"):
         raise refusal(path, changed)
@@ -54,7 +54,7 @@ def stored_experiment(
     if asked.task.startswith(OBJECT_TASK) and env_objects.is_same(path, earlier, asked):
         asked = dataclasses.replace(asked, env=earlier.env)
     asked = _following_as_stored(asked, earlier, manifest["backend"], env)
-    there, here = (settings.flattened(e.to_settings()) for e in (earlier, asked))
+    there, here = earlier.flat, asked.flat
     grown = {name for name in _GROWING if here[name] > there[name]}
     changed = _differing(there, here, *sorted((there | here).keys() - {"name", *grown}))
     if changed := _less_defaults(changed, manifest["backend"], earlier, asked):
@@ -77,13 +77,13 @@ def _following_as_stored(
     asked: Experiment, earlier: Experiment, backend: str | None, env: Environment | None
 ) -> Experiment:
     """A run may hold the recipe's value, or the one that the task asks for in its place."""
-    there, here = (settings.flattened(e.to_settings()) for e in (earlier, asked))
-    if not (changed := _differing(there, here, *task_settings.PATHS)):
+    there, here = earlier.flat, asked.flat
+    if not (changed := _differing(there, here, *task_settings.RULES)):
         return asked
     if env is None and asked.task.startswith(OBJECT_TASK):
-        return task_settings.replaced(asked, {k: there[k] for k in changed.keys() - asked.chosen})
+        return asked.with_settings({k: there[k] for k in changed.keys() - asked.chosen})
     wanted = task_settings.following(asked, env_on(backend, earlier) if env is None else env)
-    return task_settings.replaced(asked, {k: wanted[k] for k in changed.keys() & wanted.keys()})
+    return asked.with_settings({k: wanted[k] for k in changed.keys() & wanted.keys()})
 
 
 def _differing(there: Settings, here: Settings, *names: str) -> dict[str, tuple[Any, Any]]:

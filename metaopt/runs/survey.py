@@ -11,7 +11,7 @@ from pathlib import Path
 import jax
 
 from metaopt._utils import plugins
-from metaopt.config import settings, task_settings
+from metaopt.config import task_settings
 from metaopt.config.experiment import Experiment
 from metaopt.runs import user_files
 from metaopt.runs.user_files import Needs
@@ -22,7 +22,7 @@ _LOG = logging.getLogger(__name__)
 
 def survey(experiment: Experiment, env: Environment | None) -> dict[str, Needs]:
     """What each setting that names a file needs. `env` is a task that was given as an object."""
-    flat = settings.flattened(experiment.to_settings())
+    flat = experiment.flat
     named = user_files.named(flat)
     code = [path for path in named if not path.startswith("env.")]
     seen = {path: plugins.Reads() for path in named}
@@ -118,7 +118,7 @@ def _is_users(path: Path, named: Path) -> bool:
 
 def _with_unseen(experiment: Experiment, found: dict[str, Needs]) -> dict[str, Needs]:
     """Add what compiled code reads: build the task from copies, and see which file it misses."""
-    flat = settings.flattened(experiment.to_settings())
+    flat = experiment.flat
     while True:
         needs = found["task"]
         trial = dataclasses.replace(needs, workdir=Path.cwd())

@@ -15,7 +15,7 @@ from metaopt._utils import checks, hardware, plugins
 from metaopt._utils.checks import UsageError
 from metaopt._utils.files import local_path
 from metaopt.bayes import solutions
-from metaopt.config import catalogue, env_objects, idle_settings, settings, task_settings
+from metaopt.config import catalogue, env_objects, idle_settings, task_settings
 from metaopt.config.experiment import CHECKPOINT_SECONDS, Experiment
 from metaopt.envs import rules
 from metaopt.envs.host_calls import original_errors
@@ -39,6 +39,7 @@ def train(
     *,
     seeds: int | None = None,
     overrides: Mapping[str, Any] | None = None,
+    preset: str | None = None,
     checkpoint_seconds: float = CHECKPOINT_SECONDS,
     env: Any = None,
     init: Run | str | os.PathLike[str] | None = None,
@@ -54,6 +55,7 @@ def train(
         workdir: The run folder.
         seeds: How many consecutive seeds to train side by side.
         overrides: Settings by dotted path, as in `{"steps": 1e6, "network.width": 64}`.
+        preset: `debug` shrinks the experiment to seconds. `seeds` and `overrides` win over it.
         checkpoint_seconds: The time between checkpoints, which has no effect on the results.
         env: An environment object, which takes the place of the experiment's task.
         init: Another run, or its folder, whose parameters this one starts from, seed by seed.
@@ -86,9 +88,9 @@ def train(
         if (first_format := hosts.on_leader(lambda: _first_format(path))) is not None:
             context.enter_context(rules.of_format(first_format))
         if env is None:
-            asked = catalogue.load_experiment(experiment, changes)
+            asked = catalogue.load_experiment(experiment, changes, preset)
         else:
-            asked, env = env_objects.experiment_on(env, experiment, changes)
+            asked, env = catalogue.experiment_on(env, experiment, changes, preset)
         manifests.require_storable(asked)
         files = survey(asked, env)
         _require_one_experiment(asked, files)
@@ -107,7 +109,7 @@ def _first_format(path: Path) -> int | None:
 
 def _require_one_experiment(asked: Experiment, files: Mapping[str, user_files.Needs]) -> None:
     """Files are compared by content, as hosts may keep the same file in different places."""
-    flat = settings.flattened(asked.to_settings())
+    flat = asked.flat
     contents = {f"the content of {path}": needs.content for path, needs in files.items()}
     first, *others = hosts.gathered(flat | user_files.portable(flat, files) | contents)
     for process, other in enumerate(others, 1):

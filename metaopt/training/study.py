@@ -112,13 +112,18 @@ class _Block:
         return [*self.experiments, *(f"{t}/{r}" for t in self.tasks for r in self.recipes)]
 
 
-def load_study(source: str | os.PathLike[str], changes: Mapping[str, Any] | None = None) -> Study:
+def load_study(
+    source: str | os.PathLike[str],
+    changes: Mapping[str, Any] | None = None,
+    preset: str | None = None,
+) -> Study:
     """A pinned study or a TOML file, with every experiment resolved.
 
     Args:
         source: A name from `metaopt list`, or the path of a study file.
         changes: Settings for every experiment, by dotted path. One that a grid varies instead
             replaces that grid's values.
+        preset: `debug` shrinks every experiment. `changes` and the grids win over it.
 
     Returns:
         The study, whose `members` are its runs. Nothing is trained or written.
@@ -132,7 +137,7 @@ def load_study(source: str | os.PathLike[str], changes: Mapping[str, Any] | None
     if source in catalogue.study_names():
         path = catalogue.PINNED / "studies" / f"{source}.toml"
     elif path.suffix != ".toml" and not path.is_file():
-        raise checks.unknown("study", source, catalogue.study_names())
+        raise catalogue.unknown_name("study", source, catalogue.study_names())
     content = settings.read_toml(path)
     _check_format(path, content.get("format", FORMAT_VERSION))
     tables = content.pop("runs", None)
@@ -148,7 +153,9 @@ def load_study(source: str | os.PathLike[str], changes: Mapping[str, Any] | None
     size = sum(len(block.sources) * math.prod(map(len, grid.values())) for block, grid in pairs)
     if size > MAX_RUNS:
         raise UsageError(f"{path} has {size:,} runs. The limit is {MAX_RUNS:,}.")
-    members = tuple(m for pair in pairs for m in _members(*pair, shared, path.parent.resolve()))
+    members = tuple(
+        m for pair in pairs for m in _members(*pair, shared, preset, path.parent.resolve())
+    )
     seen = set()
     for member in members:
         if member.folder.lower() in seen:  # Some file systems ignore case.
@@ -156,6 +163,7 @@ def load_study(source: str | os.PathLike[str], changes: Mapping[str, Any] | None
                 f"Two runs would share the folder {member.folder}. Give one a `label`."
             )
         seen.add(member.folder.lower())
+    changes |= {} if preset is None else {"preset": preset}
     return Study(name=path.stem, header=header, changes=changes, members=members)
 
 
@@ -164,7 +172,9 @@ def _grid(block: _Block, changes: Settings) -> dict[str, tuple]:
     return {name: x if isinstance(x, tuple) and x else (x,) for name, x in grid.items()}
 
 
-def _members(block: _Block, grid: Settings, changes: Settings, home: Path) -> Iterator[Member]:
+def _members(
+    block: _Block, grid: Settings, changes: Settings, preset: str | None, home: Path
+) -> Iterator[Member]:
     own = settings.flattened(block.set) | ({} if block.seeds is None else {"seeds": block.seeds})
     for source, values in itertools.product(block.sources, itertools.product(*grid.values())):
         point = dict(zip(grid, values, strict=True))
@@ -172,7 +182,9 @@ def _members(block: _Block, grid: Settings, changes: Settings, home: Path) -> It
         try:
             experiment = catalogue.load_experiment(
                 home / local_path(source) if is_file else source,
-                catalogue.anchored(own | point, home) | changes,
+                catalogue.anchored(point, home) | changes,
+                preset,
+                under_preset=catalogue.anchored(own, home),
             )
         except UsageError as error:
             raise UsageError(f"In {source}: {error}") from error

@@ -16,7 +16,7 @@ import jax
 from metaopt._utils import hardware, plugins
 from metaopt._utils.checks import UsageError
 from metaopt._utils.files import write_atomically
-from metaopt.config import settings, task_settings
+from metaopt.config import task_settings
 from metaopt.config.settings import Settings
 from metaopt.envs import rules
 from metaopt.runs import folders, locks, manifests, migrations, resuming, user_files
@@ -113,7 +113,7 @@ def _check(study: Study, path: Path, harmless_edit: bool) -> list[Member]:
 
 def _edits(member: Member, path: Path) -> list[Path]:
     manifest = _has_begun(member, path) and folders.stored_manifest(path / member.folder)
-    wanted = settings.flattened(member.experiment.to_settings())
+    wanted = member.experiment.flat
     if not (manifest and user_files.seems_edited(manifest["files"], wanted)):
         return []
     return user_files.edits(manifest["files"], survey(member.experiment, None))
@@ -130,7 +130,7 @@ def _require_same_files(study: Study, member: Member, path: Path) -> None:
     """A file may be edited while the study runs, and its later runs would then be on another."""
 
     def files(one: Member) -> set[Path]:
-        return set(user_files.named(settings.flattened(one.experiment.to_settings())).values())
+        return set(user_files.named(one.experiment.flat).values())
 
     for file in files(member):
         begun = (m for m in study.members if _has_begun(m, path) and file in files(m))

@@ -29,6 +29,8 @@ finally:
         *((f"{command} --help", 0, "--json") for command in COMMANDS),
         ("trian", 2, "Did you mean train"),
         ("train --experiment=bernouli_uniform/fast --workdir=x", 2, "mean bernoulli_uniform/fast"),
+        ("train --experiment=hopper/debug --workdir=x", 2, "hopper/ais_fast. Give it as --preset="),
+        ("train --experiment=hopper/ais --workdir=x --preset=debgu", 2, "Did you mean debug"),
         ("train --experimnet=x", 2, "Did you mean --experiment"),
         ("study --name=all_task --workdir=x", 2, "Did you mean all_tasks"),
         ("study --name=all_tasks --workdir=gs://bucket/x", 2, "mount"),

@@ -10,7 +10,6 @@ import pytest
 
 import metaopt
 from metaopt._utils.files import to_json
-from metaopt.config import settings
 from metaopt.config.catalogue import experiment_names, load_experiment
 from metaopt.config.experiment import Experiment
 from metaopt.training.study import load_study
@@ -60,7 +59,7 @@ def test_every_pinned_experiment_builds_and_survives_storage():
     ],
 )
 def test_the_papers_recipes_have_the_papers_numbers(name, wanted):
-    found = settings.flattened(load_experiment(name).to_settings())
+    found = load_experiment(name).flat
     for path, value in (pair.split("=") for pair in wanted.split()):
         assert found[path] == float(value), path
 
