@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from metaopt.config.catalogue import make_learner
     from metaopt.envs.registry import make_env
     from metaopt.evaluation.scores import evaluate
+    from metaopt.families import Family
     from metaopt.reports.report import report, report_trials
     from metaopt.runs.run import Run, load
     from metaopt.studies import study
@@ -35,6 +36,7 @@ __all__ = [
     "Box",
     "Discrete",
     "Environment",
+    "Family",
     "Learner",
     "MultiDiscrete",
     "Percept",
@@ -59,6 +61,7 @@ __all__ = [
 
 # Imported on first use, so that a command loads only what it needs. The rest is in `types`.
 _HOMES = {
+    "Family": "families",
     "Run": "runs.run",
     "UsageError": "_utils.checks",
     "belief_episodes": "analysis.probe",

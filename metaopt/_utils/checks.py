@@ -3,6 +3,7 @@
 import difflib
 import math
 import numbers
+import os
 import sys
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -88,6 +89,8 @@ def flag(**values: Any) -> None:
 
 
 def as_tuples(value: Any) -> Any:
-    """Lists and arrays as nested tuples, which hash. A named tuple stays what it is."""
+    """Lists and arrays as nested tuples, which hash, and paths as text. Named tuples stay."""
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
     value = value.tolist() if hasattr(value, "tolist") else value
     return tuple(map(as_tuples, value)) if type(value) in (list, tuple) else value

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
-from metaopt.types import Box, Spec
+from metaopt.types import Spec
 
 
 class Idle(NamedTuple):
@@ -30,7 +30,3 @@ class BaseConfig:
 
     def check_steps(self, steps: int) -> None:
         """Refuse a new run that is too short to learn anything."""
-
-
-def shows_nothing(spec: Spec) -> bool:
-    return isinstance(spec.observation, Box) and 0 in spec.observation.shape

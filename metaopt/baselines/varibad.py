@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 
 from metaopt._utils import checks
-from metaopt._utils.configs import BaseConfig, Idle, shows_nothing
+from metaopt._utils.configs import BaseConfig, Idle
 from metaopt.agents.inputs import Moments, as_vector, size_of
 from metaopt.agents.network import NetworkAgent
 from metaopt.baselines.replay import MAX_CAPACITY, Replay, records_per_env
@@ -71,7 +71,7 @@ class VaribadNetwork(BaseConfig):
     def idle_settings(self, spec: Spec, swept: Collection[str]) -> Iterator[Idle]:
         if self.head_layers == 0:
             yield Idle("head_width", "network.head_layers is 0")
-        if shows_nothing(spec) or not isinstance(spec.observation, Box):
+        if not spec.shows_observations or not isinstance(spec.observation, Box):
             yield Idle("normalise_observations", "it applies only to continuous observations")
 
 
@@ -255,7 +255,7 @@ class VaribadConfig(PpoConfig):
 
     def idle_settings(self, spec: Spec, swept: Collection[str]) -> Iterator[Idle]:
         yield from super().idle_settings(spec, swept)
-        if shows_nothing(spec):
+        if not spec.shows_observations:
             yield Idle("state_weight", "this task has no observation to decode")
 
 

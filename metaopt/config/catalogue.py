@@ -100,9 +100,8 @@ def load_experiment(
     chosen = chosen.union(own)
     given = _without_foreign_settings(settings.merged(given, own), chosen)
     if preset is not None:
-        sizes = {
-            k: v for k, v in load_preset(preset).settings_for(given).items() if k not in changes
-        }
+        sizes = load_preset(preset).settings_for(given)
+        sizes = {path: value for path, value in sizes.items() if path not in changes}
         # `steps` counts as chosen, so that the user is warned if their learner ignores it.
         given, chosen = settings.merged(given, sizes), chosen.difference(sizes) | {"steps"}
     return Experiment.from_settings(named_after_task(given), chosen)

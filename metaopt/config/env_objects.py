@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NoReturn
 
-from metaopt import types
+from metaopt import families, types
 from metaopt._utils import fingerprints
 from metaopt._utils.checks import UsageError
 from metaopt.config import settings
@@ -67,6 +67,11 @@ def recall(folder: Path, experiment: Experiment, stored_spec: Mapping[str, Any])
     env, after_training = _trained_here.get(_key(folder, experiment), (None, ""))
     if env is not None and fingerprints.fingerprint(env) == after_training:
         return env
+    if stored_spec["forecast"] not in (None, *families.NAMED):
+        raise UsageError(
+            f"{folder} predicts with your own family, {stored_spec['forecast']}, which a folder "
+            "cannot hold. Pass the environment as `env=`, or train on a task from a file."
+        )
     return StandIn(_spec_from_json(stored_spec), folder)
 
 
@@ -78,7 +83,11 @@ def spec_as_json(spec: Spec) -> dict[str, Any]:
         bounds = {name: _each(repr, fields[name]) for name in ("low", "high") if name in fields}
         return {"type": type(value).__name__} | fields | bounds
 
-    return vars(spec) | {"observation": space(spec.observation), "action": space(spec.action)}
+    return vars(spec) | {
+        "observation": space(spec.observation),
+        "action": space(spec.action),
+        "forecast": spec.forecast and str(spec.forecast),
+    }
 
 
 def _spec_from_json(stored: Mapping[str, Any]) -> Spec:

@@ -10,7 +10,7 @@ import logging
 from collections.abc import Iterator
 
 from metaopt._utils.checks import UsageError
-from metaopt._utils.configs import BaseConfig, Idle, shows_nothing
+from metaopt._utils.configs import BaseConfig, Idle
 from metaopt.config.experiment import Experiment
 from metaopt.networks.config import NetworkConfig
 from metaopt.types import Box, Spec
@@ -75,9 +75,9 @@ def _of_network(network: NetworkConfig, spec: Spec) -> Iterator[Idle]:
         yield Idle("activation", "the network has no encoder, decoder or head layers")
     if spec.forecast or not isinstance(spec.action, Box):
         yield Idle("initial_std scale_actions", "it applies only to continuous actions")
-    if shows_nothing(spec) or not isinstance(spec.observation, Box):
+    if not spec.shows_observations or not isinstance(spec.observation, Box):
         yield Idle("normalise_observations", "it applies only to continuous observations")
-    if shows_nothing(spec):
+    if not spec.shows_observations:
         yield Idle("sees_change", "this task has no observation")
     if spec.forecast:
         yield Idle("sees_action sees_reward", "a prediction task has no actions or rewards")

@@ -3,9 +3,7 @@
 import contextlib
 import copy
 import dataclasses
-import json
 import numbers
-import os
 import re
 import tomllib
 import types
@@ -16,6 +14,7 @@ from typing import Any, Literal, TypeVar
 
 from metaopt._utils import checks
 from metaopt._utils.checks import UsageError
+from metaopt._utils.files import open_text
 
 Settings = dict[str, Any]
 Setting = typing.NewType("Setting", object)  # The type of a setting that declares none.
@@ -31,13 +30,15 @@ _DRIVE_OR_FILE = re.compile(r"\A[A-Za-z]:[\b\t\n\f\r]|\.[A-Za-z]\w*(:\w+)?\Z")
 
 def read_toml(path: Path) -> Settings:
     try:
-        content = path.read_bytes()
-        # Windows PowerShell saves text as UTF-16.
-        table = tomllib.loads(content.decode(json.detect_encoding(content)))
+        with open_text(path) as file:
+            content = file.read()
+        table = tomllib.loads(content)
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from error
-    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
-        hint = f" {_BACKSLASHES}" if b"\\" in content else ""
+    except UnicodeDecodeError as error:
+        raise UsageError(f"{path} is not valid TOML in UTF-8: {error}.") from error
+    except tomllib.TOMLDecodeError as error:
+        hint = f" {_BACKSLASHES}" if "\\" in content else ""
         raise UsageError(f"{path} is not valid TOML in UTF-8: {error}.{hint}") from error
     for name, text in _texts("", table):
         is_path = name in ("path", "base") or _DRIVE_OR_FILE.search(text)
@@ -80,15 +81,8 @@ def flattened(settings: Mapping[str, Any], prefix: str = "") -> Settings:
         if isinstance(value, Mapping):
             flat |= flattened(value, f"{prefix}{name}.")
         else:
-            flat[f"{prefix}{name}"] = _frozen(value)
+            flat[f"{prefix}{name}"] = checks.as_tuples(value)
     return flat
-
-
-def _frozen(value: Any) -> Any:
-    value = value.tolist() if hasattr(value, "tolist") else value
-    if type(value) in (list, tuple):  # Not a named tuple, such as an optax transformation.
-        return tuple(_frozen(item) for item in value)
-    return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
 def section(settings: Settings, name: str) -> Settings:
@@ -141,9 +135,9 @@ def _typed(path: str, value: Any, hint: Any) -> Any:
     if typing.get_origin(hint) is Literal:
         checks.choice(path, value, typing.get_args(hint))
     if typing.get_origin(hint) is tuple or hint is tuple:
-        return _frozen(value if isinstance(value, list | tuple) else [value])
+        return checks.as_tuples(value if isinstance(value, list | tuple) else [value])
     if hint not in _KINDS:
-        return _frozen(value) if hint is Setting else value
+        return checks.as_tuples(value) if hint is Setting else value
     if hint in (int, float) and isinstance(value, numbers.Real) and not isinstance(value, bool):
         if hint is float or float(value).is_integer():
             return hint(value)

@@ -59,9 +59,7 @@ def following(experiment: Experiment, env: Environment) -> Settings:
 
 def _task_changes(experiment: Experiment) -> set[str]:
     """Without any, a pinned experiment keeps the numbers that were tuned on its own task."""
-    return {
-        path for path in experiment.chosen if path.split(".")[0] in ("task", "env")
-    } - _SAME_TASK
+    return {x for x in experiment.chosen if x == "task" or x.startswith("env.")} - _SAME_TASK
 
 
 def _discount(value: Any, experiment: Experiment, env: Environment) -> Any:

@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 
 from metaopt._utils import checks
-from metaopt._utils.configs import BaseConfig, Idle, shows_nothing
+from metaopt._utils.configs import BaseConfig, Idle
 from metaopt.agents.inputs import Moments, as_vector, size_of
 from metaopt.agents.network import NetworkAgent
 from metaopt.learners.auxiliary import Outcome
@@ -89,7 +89,7 @@ class Ais(BaseConfig):
         if self.reward_weight == 1 and "auxiliary.reward_weight" not in swept:
             reason = "auxiliary.reward_weight is 1, which leaves none for transitions"
             yield Idle(_OF_TRANSITIONS, reason)
-        if shows_nothing(spec):
+        if not spec.shows_observations:
             yield Idle(_OF_TRANSITIONS, "this task has no observation to predict")
 
     def _approximator(self, agent: NetworkAgent) -> Approximator:

@@ -55,9 +55,10 @@ def test_an_exact_solve_does_without_distrax():
 def test_a_family_may_be_first_used_under_jit():
     program = """
 import jax
-from metaopt import families
+from metaopt._utils import lazy
 with jax.checking_leaks():
-    print(jax.jit(lambda x: families.Lomax(x, 1.0).mean())(3.0), families.Normal(2.0, 1.0).mean())
+    mean = jax.jit(lambda x: lazy.distributions.Lomax(x, 1.0).mean())(3.0)
+    print(mean, lazy.distrax.Normal(2.0, 1.0).mean())
 """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert done.stdout.split() == ["0.5", "2.0"], done.stderr
