@@ -10,7 +10,7 @@ from metaopt.config.catalogue import load_preset
 from metaopt.training.study import Member, load_study
 
 if TYPE_CHECKING:
-    from metaopt.evaluation.comparisons import Comparison
+    from metaopt.reports.study_report import Comparison
 
 
 def study(
@@ -61,8 +61,9 @@ def study(
     changes = {**(overrides or {}), **({} if seeds is None else {"seeds": seeds})}
     loaded = load_study(name, changes, preset)
     # Only now, so that a mistake in the request is refused before JAX loads.
-    from metaopt.evaluation.comparisons import measure_member
-    from metaopt.evaluation.findings import FrozenRun, check_request
+    from metaopt.evaluation.scored_run import FrozenRun
+    from metaopt.reports.findings import measure_member
+    from metaopt.reports.outputs import check_request
     from metaopt.reports.study_report import report_study
     from metaopt.runs import locks
     from metaopt.training.study_workers import run_study

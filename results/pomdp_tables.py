@@ -25,7 +25,7 @@ def _interval(values: Sequence[float]) -> str:
 
 
 def _probe(group: Group, stage: str) -> list[float]:
-    return [getattr(seed.probe, stage, np.nan) for seed in group.seeds]
+    return group.numbers(f"probe.{stage}").tolist()
 
 
 def gaps() -> str:

@@ -5,10 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from metaopt._utils.files import to_json
-from metaopt.evaluation.comparisons import measure_member
-from metaopt.evaluation.findings import FrozenRun
-from metaopt.evaluation.results import Findings
-from metaopt.reports.groups import Group, split
+from metaopt.evaluation.scored_run import FrozenRun
+from metaopt.reports.findings import Findings, measure_member
+from metaopt.reports.groups import Group, split_by_sweep
 from metaopt.training.study import Member, Study, load_study
 
 FOLDER = Path(__file__).parent
@@ -61,7 +60,7 @@ def groups(name: str) -> list[Group]:
             for i, seed in enumerate(member.experiment.seed_numbers)
             for j, step in enumerate(record["steps"])
         ]
-        found += split(
+        found += split_by_sweep(
             member.label,
             member.grid,
             member.experiment,

@@ -13,8 +13,9 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from benchmarks import tables as speed
-from metaopt.reports import curves, dissimilarities, grids, plotting
+from metaopt.reports import curves, grids, plotting
 from metaopt.reports.page import Page
+from metaopt.reports.sections import structure
 from results import pomdp_tables, source_tables, tables
 from results.records import groups
 
@@ -49,7 +50,7 @@ TABLES: dict[str, Callable[[], str]] = {
     "commands": lambda: speed.commands_table(_timings("commands")),
 }
 FIGURES = {
-    "all_tasks": dissimilarities.add_figure,
+    "all_tasks": structure.add_dissimilarities,
     "window_sweep": grids.add_figures,
     "width_sweep": grids.add_figures,
     "control": curves.add_learning_curves,
@@ -65,7 +66,7 @@ class _FigureFile(Page):
         self._path = ROOT / "docs" / "figures" / f"{name}.png"
 
     def figure(self, name: str, figure: Figure, caption: str) -> None:
-        plotting.finish(figure)
+        plotting.fix_layout(figure)
         figure.savefig(self._path, dpi=110)
 
 

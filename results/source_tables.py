@@ -45,11 +45,8 @@ def probes() -> str:
     rows = [
         [
             f"`{group.task}`",
-            *(
-                _median_and_range(getattr(seed.probe, stage) for seed in group.seeds)
-                for stage in ("final", "init")
-            ),
-            f"{np.median([seed.probe.shuffled for seed in group.seeds if seed.probe]):.2f}",
+            *(_median_and_range(group.numbers(f"probe.{stage}")) for stage in ("final", "init")),
+            f"{np.median(group.numbers('probe.shuffled')):.2f}",
         ]
         for group in groups(_STUDY)
     ]

@@ -7,7 +7,7 @@ from scipy import stats
 
 from benchmarks.tables import markdown
 from metaopt.evaluation.results import STAGES
-from metaopt.reports.dissimilarities import PAPER_EXPLAINED_VARIANCE
+from metaopt.reports.sections.structure import PAPER_EXPLAINED_VARIANCE
 from metaopt.training.study import Member, load_study
 from results.records import Record, records
 

@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 from metaopt._utils import checks
-from metaopt.evaluation.findings import FrozenRun
+from metaopt.evaluation.scored_run import FrozenRun
 from metaopt.training.runner import train
 from metaopt.training.study import load_study
 from results import records

@@ -29,7 +29,7 @@ GAPS = {
 
 def results(workdir, experiment, seeds, overrides=None):
     result = evaluate(metaopt.train(experiment, workdir, seeds=seeds, overrides=overrides))
-    return [entry[result["measure"]] for entry in result["seeds"]]
+    return [entry.value for entry in result.seeds]
 
 
 @pytest.mark.parametrize(("experiment", "target"), GAPS.items())
@@ -87,7 +87,7 @@ def test_memory_replaces_hidden_velocities(tmp_path):
 @pytest.mark.parametrize("task", ["bernoulli_uniform", "bandit_bernoulli_uniform"])
 def test_training_brings_behaviour_and_structure_near_the_optimal_agents(tmp_path, task):
     metaopt.train(f"{task}/fast", tmp_path)
-    found = report_run(tmp_path, episodes=10_000)
+    found = report_run(tmp_path, episodes=10_000).to_json()
     before, after = found["init"], found["final"]
     assert before["behaviour"] >= 10 * after["behaviour"]
     assert before["opt_to_rnn"]["output"] >= 5 * after["opt_to_rnn"]["output"]

@@ -1,11 +1,13 @@
 """Write report.html for a run or a study, finished or not, or compare several runs."""
 
-from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING
 
 from absl import flags
 
 from metaopt.cli.common import Output, define_path, define_whole_number, required, table
+
+if TYPE_CHECKING:
+    from metaopt.reports.study_report import Comparison
 
 
 def define_flags(args: flags.FlagValues) -> None:
@@ -28,45 +30,35 @@ def define_episodes(args: flags.FlagValues) -> None:
 
 def run(args: flags.FlagValues) -> Output:
     from metaopt.cli.results import as_text
-    from metaopt.config import settings
-    from metaopt.evaluation.results import COMPARISONS, STAGES, Findings
     from metaopt.reports.report import report
 
     results = report(
         required(args, "workdir"), output=args.output, episodes=args.episodes, files=args.files
     )
+    from metaopt.reports.findings import Findings
+    from metaopt.reports.sections import SECTIONS
+
     if not isinstance(results, Findings):
         return joint_output(results)
-    parts = [as_text(results)] if results["seeds"] else []
+    parts = [as_text(results)] if results.seeds else []
     for part in results.by_swept_value():
         title = f"median over seeds {part.swept_label}".rstrip()
-        if part["final"]:
-            before, after = (settings.flattened(part[stage]) for stage in STAGES)
-            rows = [[label, before[name], after[name]] for name, label in COMPARISONS.items()]
-            parts.append(table([title, "untrained", "trained"], rows))
-        if probe := part.probe:
-            header = [title, "untrained", "trained", "shuffled"]
-            parts.append(table(header, [["belief probe, 1 - R²", *probe]]))
-    parts += [*results["left_out"], f"Report: {results['report']}"]
-    return Output(dict(results), "\n\n".join(parts))
+        tables = filter(None, (section.tabulate(part) for section in SECTIONS))
+        parts += [table([title, *columns], rows) for columns, rows in tables]
+    parts += [*results.left_out, f"Report: {results.report}"]
+    return Output(results.to_json(), "\n\n".join(parts))
 
 
-def joint_output(results: Mapping[str, Any]) -> Output:
+def joint_output(results: "Comparison") -> Output:
     from metaopt.evaluation.results import task_title
 
-    rows = [
-        [
-            " ".join(
-                [task_title(s["task"]), s["label"], *(f"{k}={v}" for k, v in s["grid"].items())]
-            ),
-            *(s[name] for name in ("measure", "iqm", "low", "high")),
-            f"{s['count']} of {s['seeds']}",
-        ]
-        for s in results["scores"]
-    ]
+    rows = []
+    for task, label, grid, measure, (iqm, low, high, count), seeds in results.scores:
+        name = " ".join([task_title(task), label, *(f"{k}={v}" for k, v in grid.items())])
+        rows.append([name, measure, iqm, low, high, f"{count} of {seeds}"])
     parts = [table(["run", "measure", "interquartile mean", "2.5%", "97.5%", "seeds"], rows)]
-    if unfinished := sum(run["steps"] < run["total_steps"] for run in results["runs"]):
-        parts.append(f"Unfinished: {unfinished} of {len(results['runs'])} runs.")
-    if changes := results.get("changes"):
-        parts.append("Scaled down or altered: " + ", ".join(f"{k}={v}" for k, v in changes.items()))
-    return Output(dict(results), "\n\n".join([*parts, f"Report: {results['report']}"]))
+    if results.unfinished:
+        parts.append(f"Unfinished: {len(results.unfinished)} of {len(results.runs)} runs.")
+    if results.changes:
+        parts.append(f"Scaled down or altered: {results.changes_label}")
+    return Output(results.to_json(), "\n\n".join([*parts, f"Report: {results.report}"]))

@@ -1,17 +1,14 @@
 """An evaluation as a table."""
 
 import statistics
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from metaopt.analysis.results import TRUST_NOTES
 from metaopt.cli.common import number, table
-
-if TYPE_CHECKING:
-    from metaopt.evaluation.results import Entry, Evaluation, SeedEntry
+from metaopt.evaluation.results import Entry, Evaluation, SeedEntry, swept_label
 
 
-def as_text(result: "Evaluation") -> str:
-    from metaopt.analysis.results import TRUST_NOTES
-
+def as_text(result: Evaluation) -> str:
     measure, seeds = result.measure, result.seeds
     assert measure is not None
     rows = [_row(f"seed {entry.seed}", entry, _seed_notes(entry)) for entry in seeds]
@@ -28,7 +25,7 @@ def as_text(result: "Evaluation") -> str:
     return "\n\n".join([title, body, "\n".join(filter(None, notes))])
 
 
-def _summaries(part: "Evaluation") -> list[list[Any]]:
+def _summaries(part: Evaluation) -> list[list[Any]]:
     scored = [entry.value for entry in part.seeds if not entry.nan]
     if len(scored) < 2:
         return []
@@ -38,13 +35,13 @@ def _summaries(part: "Evaluation") -> list[list[Any]]:
     return [["median", median, "", note], ["mean", mean, "", note]]
 
 
-def _seed_notes(entry: "SeedEntry") -> list[str]:
-    notes = [f"{path}={value:g}" for path, value in entry.swept.items()]
+def _seed_notes(entry: SeedEntry) -> list[str]:
+    notes = [swept_label(entry.swept)] if entry.swept else []
     notes += ["turned NaN"] if entry.nan else []
     return notes + ([f"{entry.diverged} diverged"] if entry.diverged else [])
 
 
-def _row(label: str, entry: "Entry", notes: list[str]) -> list[Any]:
+def _row(label: str, entry: Entry, notes: list[str]) -> list[Any]:
     if entry.lower is not None:
         notes = [f"from {number(entry.lower, 6)} to {number(entry.upper or 0, 6)}", *notes]
     if diverged := entry.others.get("diverged"):

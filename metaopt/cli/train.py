@@ -91,7 +91,7 @@ def _results(trained: "Run", episodes: int | None) -> Output:
     with ThreadPoolExecutor() as pool:  # This slow import fills the waits for compiled episodes.
         pool.submit(importlib.import_module, "matplotlib.figure")
         result = evaluate(trained, episodes=episodes)
-    from metaopt.reports.summary import write_summary
+    from metaopt.reports.curves import write_summary
 
     write_atomically(trained.path / "evaluation.json", to_json(result.to_json(), indent=2) + "\n")
     if all(seed.nan for seed in result.seeds):

@@ -1,11 +1,10 @@
-"""What measuring a run gives. Each result also reads as the JSON that its command prints."""
+"""What evaluating a run gives: an entry for each seed and for each reference agent."""
 
 import dataclasses
-import functools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -17,59 +16,9 @@ from metaopt.config import settings
 if TYPE_CHECKING:
     import pandas as pd
 
-    from metaopt.analysis.behaviour import Examples
-    from metaopt.analysis.probe import Probe
-    from metaopt.analysis.structure import Structure
-
-FORMAT_VERSION = 1
-STAGES = ("init", "final")
-# The comparisons with the optimal agent, by their path in the JSON.
-COMPARISONS = {
-    "behaviour": "behavioural dissimilarity",
-    "rnn_to_opt.state": "state, network → optimal",
-    "rnn_to_opt.output": "output, network → optimal",
-    "opt_to_rnn.state": "state, optimal → network",
-    "opt_to_rnn.output": "output, optimal → network",
-    "explained_variance": "explained variance",
-}
+STAGES = ("init", "final")  # The untrained and the trained network, by their keys in the JSON.
 
 Json = dict[str, Any]
-
-
-class ReadsAsJson(Mapping[str, Any]):
-    """`result["seeds"]` is that key of `result.to_json()`."""
-
-    def to_json(self) -> Json:
-        raise NotImplementedError
-
-    @functools.cached_property
-    def _json(self) -> Json:
-        return self.to_json()
-
-    def __getitem__(self, key: str) -> Any:
-        return self._json[key]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._json)
-
-    def __len__(self) -> int:
-        return len(self._json)
-
-
-class ProbeErrors(NamedTuple):
-    """Held-out errors of the linear probe, as shares of the belief's variance: 1 − R².
-
-    Attributes:
-        init, final: Of the untrained and of the trained network.
-        shuffled: Of the trained network, with states and beliefs paired at random.
-    """
-
-    init: float
-    final: float
-    shuffled: float
-
-    def __repr__(self) -> str:
-        return "ProbeErrors(init={:.3g}, final={:.3g}, shuffled={:.3g})".format(*self)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -88,7 +37,7 @@ class Entry:
     others: Mapping[str, float] = dataclasses.field(default_factory=dict, repr=False)
 
     @classmethod
-    def of(cls, numbers: Mapping[str, Any], measure: str, **fields: Any) -> Any:
+    def of(cls, numbers: Mapping[str, Any], measure: str, **fields: Any) -> Self:
         """From numbers that are named as in the JSON, where NaN is null."""
         others = {name: _number(value) for name, value in numbers.items()}
         own = {name: others.pop(f"{measure}_{name}", None) for name in ("stderr", "lower", "upper")}
@@ -96,7 +45,7 @@ class Entry:
             own["upper"] = math.inf
         return cls(value=others.pop(measure), **own, others=others, **fields)  # type: ignore[arg-type]
 
-    def numbers(self, measure: str) -> Json:
+    def to_json(self, measure: str) -> Json:
         own = {measure: self.value, f"{measure}_stderr": self.stderr}
         if self.lower is not None:
             own |= {f"{measure}_lower": self.lower, f"{measure}_upper": self.upper}  # type: ignore[dict-item]
@@ -111,45 +60,33 @@ class SeedEntry(Entry):
         swept: The values that this seed takes from the experiment's sweep.
         nan: Its parameters or its decisions turned NaN, so it has no score.
         diverged: The episodes in which the simulation broke down, where they are counted.
-        comparisons: For each of `STAGES`, the values of `COMPARISONS`. Empty if not analysed.
+        analyses: What a report's sections measured, by dotted path in the JSON: `probe.final`.
     """
 
     seed: int
     swept: Mapping[str, float] = dataclasses.field(default_factory=dict)
     nan: bool = False
     diverged: int | None = None
-    comparisons: Mapping[str, Mapping[str, float]] = dataclasses.field(
-        default_factory=dict, repr=False
-    )
-    probe: ProbeErrors | None = None
-
-    def analyses(self) -> Json:
-        found = {stage: settings.merged({}, dict(x)) for stage, x in self.comparisons.items()}
-        return found | ({} if self.probe is None else {"probe": self.probe._asdict()})
+    analyses: Mapping[str, Any] = dataclasses.field(default_factory=dict, repr=False)
 
     def to_json(self, measure: str) -> Json:
         state = {"nan": True} if self.nan else {}
         counted = {} if self.diverged is None else {"diverged": self.diverged}
-        scores = self.numbers(measure) | state | counted
-        return {"seed": self.seed, **self.swept} | scores | self.analyses()
+        scores = super().to_json(measure) | state | counted
+        return {"seed": self.seed, **self.swept} | scores | settings.merged({}, self.analyses)
 
     @classmethod
-    def from_json(cls, data: Json, measure: str) -> "SeedEntry":
+    def from_json(cls, data: Json, measure: str) -> Self:
         data = dict(data)
         fields: Json = {key: data.pop(key) for key in ("seed", "nan", "diverged") if key in data}
-        fields["swept"] = {path: data.pop(path) for path in list(data) if "." in path}
-        fields["comparisons"] = {
-            stage: {name: _number(x) for name, x in settings.flattened(data.pop(stage)).items()}
-            for stage in STAGES
-            if stage in data
-        }
-        if probe := data.pop("probe", None):
-            fields["probe"] = ProbeErrors(*(_number(probe[name]) for name in ProbeErrors._fields))
-        return cls.of(data, measure, **fields)
+        swept = {path: data.pop(path) for path in list(data) if "." in path}
+        nested = {key: data.pop(key) for key in list(data) if isinstance(data[key], dict)}
+        analyses = {path: _number(x) for path, x in settings.flattened(nested).items()}
+        return cls.of(data, measure, swept=swept, analyses=analyses, **fields)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class Evaluation(ReadsAsJson):
+class Evaluation:
     """Every seed of a run and the reference agents, all on the same episodes.
 
     Attributes:
@@ -159,6 +96,8 @@ class Evaluation(ReadsAsJson):
         optimum: How far the gaps can be trusted, as in `Score`.
         notes: Warnings about the gaps.
         changed_task: That task with its changed options, if it is not the run's own.
+        compared_with: In a report, the agent that the networks were compared with, on
+            `analysis_episodes` episodes: `optimal` or `gittins`.
     """
 
     experiment: str
@@ -172,6 +111,8 @@ class Evaluation(ReadsAsJson):
     references: Mapping[str, Entry] = dataclasses.field(default_factory=dict)
     notes: Sequence[str] = ()
     changed_task: str | None = None
+    compared_with: str | None = None
+    analysis_episodes: int | None = None
 
     @property
     def title(self) -> str:
@@ -195,7 +136,18 @@ class Evaluation(ReadsAsJson):
 
     @property
     def swept_label(self) -> str:
-        return ", ".join(f"{path}={value:g}" for path, value in self.swept.items())
+        return swept_label(self.swept)
+
+    def numbers(self, path: str) -> np.ndarray:
+        """One of the `analyses`, of each seed that has it: [seed, ...]."""
+        return np.array([one.analyses[path] for one in self.seeds if path in one.analyses], float)
+
+    def medians(self) -> dict[str, Any]:
+        """Each of the `analyses` as its median over seeds. That of an array is elementwise."""
+        paths = dict.fromkeys(path for entry in self.seeds for path in entry.analyses)
+        return {
+            path: np.apply_along_axis(_median, 0, self.numbers(path)).tolist() for path in paths
+        }
 
     def curve_measure(self, rows: Sequence[Mapping[str, Any]]) -> Measure | None:
         """What a learning curve from these metric rows shows, under the key `metric`.
@@ -213,7 +165,8 @@ class Evaluation(ReadsAsJson):
         return None
 
     def to_json(self) -> Json:
-        name = self.measure.name if self.measure else ""
+        measure = self.measure
+        name = measure.name if measure else ""
         return {
             "experiment": self.experiment,
             "task": self.task,
@@ -221,19 +174,44 @@ class Evaluation(ReadsAsJson):
             "total_steps": self.total_steps,
             "episodes": self.episodes,
             "measure": name or None,
-            **{key: getattr(self.measure, key, None) for key in ("unit", "discounted", "greedy")},
+            "unit": measure and measure.unit,
+            "discounted": measure and measure.discounted,
+            "greedy": measure and measure.greedy,
             "optimum": self.optimum,
             "seeds": [entry.to_json(name) for entry in self.seeds],
-            "references": {agent: entry.numbers(name) for agent, entry in self.references.items()},
+            "references": {agent: entry.to_json(name) for agent, entry in self.references.items()},
             "notes": list(self.notes),
         }
+
+    @classmethod
+    def from_json(cls, data: Json, **fields: Any) -> Self:
+        """Read stored numbers."""
+        name, players = data["measure"], data["references"]
+        # Files without these two keys have sampled actions and a discount only on bandits.
+        sampled = name != "return" or bool(players)
+        measure = name and Measure(
+            name=name,
+            unit=data["unit"],
+            discounted=data.get("discounted", sampled and data["unit"] == "reward"),
+            greedy=data.get("greedy", not sampled),
+        )
+        plain = ["experiment", "task", "steps", "total_steps", "episodes", "optimum", "notes"]
+        plain += ["compared_with", "analysis_episodes"]
+        return cls(
+            **{key: data[key] for key in plain if key in data},
+            measure=measure,
+            seeds=[SeedEntry.from_json(entry, name) for entry in data["seeds"]],
+            references={agent: Entry.of(entry, name) for agent, entry in players.items()},
+            **fields,
+        )
 
     def to_frame(self) -> "pd.DataFrame":
         """A row for each seed, then one for each reference agent."""
         import pandas as pd
 
-        rows = [{"agent": "network"} | settings.flattened(entry) for entry in self["seeds"]]
-        rows += [{"agent": name, "seed": None} | one for name, one in self["references"].items()]
+        name = self.measure.name if self.measure else ""
+        rows = [{"agent": "network"} | settings.flattened(e.to_json(name)) for e in self.seeds]
+        rows += [{"agent": a, "seed": None} | e.to_json(name) for a, e in self.references.items()]
         frame = pd.DataFrame(rows)
         return frame.astype({"seed": "Int64"}) if rows else frame
 
@@ -250,129 +228,8 @@ class Evaluation(ReadsAsJson):
         return f"{found.median:.4g}, {seeds}" + (f" with {self.swept_label}" if self.swept else "")
 
 
-class CheckpointMap(NamedTuple):
-    """Checkpoints as `points` [seed, checkpoint, 2], which keep that share of their distances."""
-
-    seeds: list[int]
-    points: np.ndarray
-    kept: float
-
-
-class Convergence(NamedTuple):
-    """`dissimilarity` [checkpoint, time] is a median over seeds, at the checkpoints' `steps`.
-
-    For a sweep it is None, and `by_seed` has each seed's own.
-    """
-
-    steps: list[int]
-    dissimilarity: np.ndarray | None
-    map: CheckpointMap | None
-    by_seed: Mapping[int, np.ndarray] | None = None
-
-    def of(self, seeds: Sequence[SeedEntry]) -> "Convergence | None":
-        """That of some seeds of a sweep, if any of them was followed."""
-        if self.by_seed is None:
-            return self
-        own = [self.by_seed[entry.seed] for entry in seeds if entry.seed in self.by_seed]
-        return Convergence(self.steps, np.median(own, axis=0), None) if own else None
-
-    def to_json(self) -> Json:
-        plane = self.map and self.map._asdict()
-        return {"steps": self.steps, "dissimilarity": self.dissimilarity, "map": plane}
-
-
-@dataclasses.dataclass(frozen=True, repr=False)
-class Pictures:
-    """Arrays to draw, of the first seed that is not NaN. Each dict has `STAGES`, or nothing."""
-
-    seed: int
-    examples: "Examples | None" = None
-    structures: "Mapping[str, Structure]" = dataclasses.field(default_factory=dict)
-    probes: "Mapping[str, Probe]" = dataclasses.field(default_factory=dict)
-    on_simplex: bool = False
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class Findings(Evaluation):
-    """An evaluation with the analyses of a report. Each seed's own numbers are in `seeds`.
-
-    Attributes:
-        compared_with: The reference agent of the comparisons: `optimal` or `gittins`.
-        left_out: Sentences that say which analyses are missing, and why.
-        pictures: Not part of the JSON.
-        report: The HTML file, once it is written.
-    """
-
-    compared_with: str | None = None
-    analysis_episodes: int | None = None
-    convergence: Convergence | None = None
-    left_out: Sequence[str] = ()
-    pictures: Pictures | None = None
-    report: Path | None = None
-
-    @property
-    def probe(self) -> ProbeErrors | None:
-        """The medians over seeds. A sweep has them in `by_swept_value()`."""
-        probed = [entry.probe for entry in self.seeds if entry.probe]
-        medians = (statistics.spread(errors).median for errors in zip(*probed, strict=True))
-        return ProbeErrors(*medians) if probed and not self.is_sweep else None
-
-    def by_swept_value(self) -> list[Self]:
-        whole = self.convergence
-        return [
-            dataclasses.replace(part, convergence=whole and whole.of(part.seeds))
-            for part in super().by_swept_value()
-        ]
-
-    def to_json(self) -> Json:
-        data: Json = {"format": FORMAT_VERSION} | super().to_json() | self._summaries()
-        data["left_out"] = list(self.left_out)
-        if self.compared_with:
-            data |= {name: getattr(self, name) for name in ("compared_with", "analysis_episodes")}
-        if self.is_sweep:
-            data["sweep"] = [
-                {**part.swept, "seeds": [entry.seed for entry in part.seeds]} | part._summaries()
-                for part in self.by_swept_value()
-            ]
-        return data | ({"report": str(self.report)} if self.report else {})
-
-    def _summaries(self) -> Json:
-        data: Json = dict.fromkeys(STAGES) | {"probe": self.probe and self.probe._asdict()}
-        if self.compared_with:
-            data["spread"] = dict.fromkeys(STAGES)
-            for stage in () if self.is_sweep else STAGES:
-                each = {name: spread_of(self.seeds, stage, name) for name in COMPARISONS}
-                data[stage] = settings.merged({}, {n: s.median for n, s in each.items()})
-                data["spread"][stage] = settings.merged(
-                    {}, {n: s._asdict() for n, s in each.items()}
-                )
-        return data | ({"convergence": self.convergence.to_json()} if self.convergence else {})
-
-    @classmethod
-    def from_json(cls, data: Json) -> "Findings":
-        """A study's stored numbers, which have no `convergence`."""
-        name, players = data["measure"], data["references"]
-        # Files without these two keys have sampled actions and a discount only on bandits.
-        sampled = name != "return" or bool(players)
-        measure = name and Measure(
-            name=name,
-            unit=data["unit"],
-            discounted=data.get("discounted", sampled and data["unit"] == "reward"),
-            greedy=data.get("greedy", not sampled),
-        )
-        plain = ("experiment", "task", "steps", "total_steps", "episodes", "optimum", "notes")
-        plain += ("compared_with", "analysis_episodes", "left_out")  # type: ignore[assignment]
-        return cls(
-            **{key: data[key] for key in plain if key in data},
-            measure=measure,
-            seeds=[SeedEntry.from_json(entry, name) for entry in data["seeds"]],
-            references={agent: Entry.of(entry, name) for agent, entry in players.items()},
-        )
-
-
-def spread_of(entries: Sequence[SeedEntry], stage: str, name: str) -> statistics.Spread:
-    """One of `COMPARISONS`, over those of the seeds that have it."""
-    return statistics.spread([e.comparisons[stage][name] for e in entries if e.comparisons])
+def swept_label(swept: Mapping[str, float]) -> str:
+    return ", ".join(f"{path}={value:g}" for path, value in swept.items())
 
 
 def task_title(task: str) -> str:
@@ -381,5 +238,12 @@ def task_title(task: str) -> str:
     return f"{Path(source).name}:{name}" if source.endswith(".py") else task
 
 
-def _number(value: float | None) -> float:
+def _median(values: np.ndarray) -> float:
+    return statistics.spread(values).median
+
+
+def _number(value: Any) -> Any:
+    """A number or an array from JSON, where NaN is null."""
+    if isinstance(value, tuple):
+        return np.array(value, float)
     return math.nan if value is None else value

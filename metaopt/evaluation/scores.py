@@ -124,9 +124,11 @@ def _filled(
     name, seeds = method.measure.name, []
     for seed in run.seeds:
         numbers = method.numbers(policies[seed]) if seed in policies else None
-        numbers = numbers or {name: math.nan, f"{name}_stderr": math.nan, "nan": True}
+        lost = numbers is None
+        numbers = numbers or {name: math.nan, f"{name}_stderr": math.nan}
+        diverged, swept = numbers.pop("diverged", None), run.experiment.swept(seed)
         seeds.append(
-            SeedEntry.from_json({"seed": seed} | run.experiment.swept(seed) | numbers, name)
+            SeedEntry.of(numbers, name, seed=seed, swept=swept, nan=lost, diverged=diverged)
         )
     found = dataclasses.replace(
         blank, episodes=method.episodes, measure=method.measure, seeds=seeds
@@ -144,10 +146,11 @@ def _stored_references(run: Run, found: Evaluation) -> dict[str, Entry]:
     if run.manifest["format"] < FORMAT_VERSION:  # Its intervals may leave something out.
         return {}
     with contextlib.suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
-        stored = json.loads((run.path / "evaluation.json").read_text(encoding="utf-8"))
-        same = all(stored[key] == found[key] for key in ("episodes", "measure"))
-        if same and stored["seeds"][0]["seed"] == run.experiment.seed:
-            return {n: Entry.of(x, stored["measure"]) for n, x in stored["references"].items()}
+        data = json.loads((run.path / "evaluation.json").read_text(encoding="utf-8"))
+        stored = Evaluation.from_json(data)
+        same = (stored.episodes, stored.measure) == (found.episodes, found.measure)
+        if same and stored.seeds[0].seed == run.experiment.seed:
+            return dict(stored.references)
     return {}
 
 

@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from metaopt._utils.files import to_json, write_atomically
+from metaopt.evaluation.results import swept_label
 from metaopt.reports import outputs, plotting
 
 _METRICS = {
@@ -40,13 +41,14 @@ def write_certificate(data: dict[str, Any], folder: Path) -> None:
     """Write `certificate.json` from `certify_run`, and a plot for each swept value."""
     alike: dict[str, list[Mapping[str, Any]]] = {}
     for row in data["checkpoints"]:
-        label = "".join(f", {path}={value:g}" for path, value in row.get("swept", {}).items())
+        label = f", {swept_label(row['swept'])}" if "swept" in row else ""
         alike.setdefault(label, []).append(row)
     files: dict[str, bytes | str] = {"certificate.json": to_json(data, indent=1)}
     with plotting.style():
         for number, (label, rows) in enumerate(alike.items(), 1):
-            figure = plot(data | {"experiment": data["experiment"] + label, "checkpoints": rows})
-            plotting.finish(figure)
+            figure = draw_certificate(
+                data | {"experiment": data["experiment"] + label, "checkpoints": rows}
+            )
             name = "certificate.png" if number == 1 else f"certificate_{number}.png"
             files[name] = plotting.as_file(figure, "png")
     for name in files:
@@ -56,7 +58,7 @@ def write_certificate(data: dict[str, Any], folder: Path) -> None:
         write_atomically(folder / name, content)
 
 
-def plot(data: dict[str, Any]) -> Figure:
+def draw_certificate(data: dict[str, Any]) -> Figure:
     """ε, δ, the bounds and the true gaps over training. A panel that is always 0 is left out."""
     rows = data["checkpoints"]
     steps = sorted({row["step"] for row in rows})

@@ -1,22 +1,30 @@
 """Metrics over training: each seed, or with many seeds their median within quantile bands."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from metaopt._utils.files import write_atomically
 from metaopt.analysis.measures import Measure
-from metaopt.reports import plotting, references
-from metaopt.reports.groups import Group, baselines, by_task
+from metaopt.evaluation.results import Evaluation
+from metaopt.reports import outputs, plotting, references
+from metaopt.reports.groups import Group, baselines, by_task, groups_of
 from metaopt.reports.page import Page
 from metaopt.runs.metric_log import Row, pooled
+from metaopt.runs.run import Run
 
-_AIS_ERRORS = {
-    "reward_error": "mean reward error",
-    "transition_error": "mean transition error",
-}
-_NOT_CURVES = {"seed", "step", "update", "nan", "episodes", *_AIS_ERRORS}
+
+def write_summary(run: Run, evaluation: Evaluation) -> Path:
+    """The one picture that training ends with: the learning curve, beside the reference agents."""
+    path = run.path / "summary.png"
+    outputs.check_replaceable(path)
+    with plotting.style():
+        figure = draw_learning_curves([groups_of(run, evaluation)])
+        write_atomically(path, plotting.as_file(figure, "png"))
+    return path
 
 
 def add_learning_curves(page: Page, groups: Sequence[Group]) -> None:
@@ -25,7 +33,7 @@ def add_learning_curves(page: Page, groups: Sequence[Group]) -> None:
         page.paragraph("There is no learning curve, as training has logged no score.")
         return
     measures = [measure for task in tasks if (measure := curve_measure(task))]
-    sentences = ["Learning curves.", _how_seeds_are_drawn(groups)]
+    sentences = ["Learning curves.", how_seeds_are_drawn(groups)]
     sentences += dict.fromkeys(measure.caption for measure in measures)
     if any(_shows_final_scores(task) and baselines(task) for task in tasks):
         sentences.append("Dashed lines are reference agents.")
@@ -47,7 +55,7 @@ def draw_learning_curves(tasks: Sequence[Sequence[Group]]) -> Figure:
     everyone = [group for task in tasks for group in task]
     for axes, task in zip(panels, tasks, strict=True):
         measure = curve_measure(task) or task[0].measure
-        shown = _draw_metric(axes, task, measure.metric, everyone)
+        shown = draw_metric(axes, task, measure.metric, everyone)
         axes.set(title=plotting.literal(task[0].task_title), ylabel=measure.label)
         lines = baselines(task) if _shows_final_scores(task) else {}
         if _shows_final_scores(task):
@@ -77,53 +85,7 @@ def _draw_final_scores(axes: Axes, task: Sequence[Group], everyone: Sequence[Gro
     return shown
 
 
-def add_ais_errors(page: Page, groups: Sequence[Group]) -> None:
-    shown = [
-        (task, name) for task in by_task(groups) for name in _AIS_ERRORS if _is_nonzero(task, name)
-    ]
-    if not shown:
-        return
-    figure, panels = plotting.panels(len(shown), columns=2)
-    for axes, (task, name) in zip(panels, shown, strict=True):
-        _draw_metric(axes, task, name, groups)
-        axes.set(title=plotting.literal(task[0].task_title), ylabel=_AIS_ERRORS[name])
-        axes.set_ylim(bottom=0)
-    plotting.shared_legend(figure)
-    page.figure(
-        "ais_errors",
-        figure,
-        "How well the memory predicts the reward, in the task's units, and the next observation, "
-        "as the network sees it. Lower is better. These are means over the training data, whereas "
-        f"the value bounds need the worst cases ε and δ. {_how_seeds_are_drawn(groups)}".rstrip(),
-    )
-
-
-def add_diagnostics(page: Page, groups: Sequence[Group]) -> None:
-    """Whatever else one run's learner logs."""
-    logged = {name for group in groups for row in group.rows for name in row} - _NOT_CURVES
-    if groups and (curve := curve_measure(groups)):
-        logged.discard(curve.metric)
-    names = sorted(name for name in logged if _is_nonzero(groups, name))
-    if not names:
-        return
-    figure, panels = plotting.panels(len(names), height=2.3)
-    for axes, name in zip(panels, names, strict=True):
-        _draw_metric(axes, groups, name, groups)
-        axes.set_ylabel(plotting.literal(name.replace("_", " ")))
-    if len(groups) > 1:
-        plotting.shared_legend(figure)
-    sentences = ["The learner's other metrics, each averaged since the previous point."]
-    sentences.append(_how_seeds_are_drawn(groups))
-    if zero := sorted(logged - set(names)):
-        sentences.append(f"Always zero, and left out: {', '.join(zero)}.")
-    page.figure("diagnostics", figure, " ".join(filter(None, sentences)))
-
-
-def _is_nonzero(groups: Sequence[Group], name: str) -> bool:
-    return any(row.get(name) for group in groups for row in group.rows)
-
-
-def _how_seeds_are_drawn(groups: Sequence[Group]) -> str:
+def how_seeds_are_drawn(groups: Sequence[Group]) -> str:
     counts = {len(group.seeds) for group in groups}
     sentences = ["A thick line is the median over seeds."] if max(counts) > 1 else []
     if any(1 < count < plotting.SEEDS_FOR_BANDS for count in counts):
@@ -140,7 +102,7 @@ def _look(group: Group, everyone: Sequence[Group]) -> tuple[str, str]:
     return plotting.COLOURS[index], ("-", "-.", ":")[turn % 3]
 
 
-def _draw_metric(
+def draw_metric(
     axes: Axes, groups: Sequence[Group], name: str, everyone: Sequence[Group]
 ) -> list[float]:
     """Returns the values that were drawn."""

@@ -10,17 +10,16 @@ from matplotlib import ticker
 from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm, Normalize
 
-from metaopt.reports import comparisons, plotting, references
-from metaopt.reports.groups import Group, baselines, by_task, show_setting
+from metaopt.reports import plotting, references, seeds
+from metaopt.reports.groups import MAX_DRAWN, Group, baselines, by_task, show_setting
 from metaopt.reports.page import Page, show
 
-_MAX_PANELS = 30
 _MAX_NUMBERED_SIDE = 10
 
 
 def add_figures(page: Page, groups: Sequence[Group]) -> None:
     planes = [plane for task in by_task(groups) for plane in _planes(task)]
-    _add_heat_maps(page, planes[:_MAX_PANELS])
+    _add_heat_maps(page, planes[:MAX_DRAWN])
     mapped = {id(group) for plane in planes for group in plane}
     _add_curves(page, [group for group in groups if id(group) not in mapped])
 
@@ -128,7 +127,7 @@ def _add_curves(page: Page, groups: Sequence[Group]) -> None:
             task
             for task in by_task(groups)
             if _are_numbers(values := _values(task, path)) and len(values) > 1
-        ][:_MAX_PANELS]
+        ][:MAX_DRAWN]
         if not tasks:
             continue
         figure, panels = plotting.panels(len(tasks))
@@ -137,12 +136,12 @@ def _add_curves(page: Page, groups: Sequence[Group]) -> None:
             _draw_curves(axes, task, path, colours)
         plotting.shared_legend(figure)
         shown = [group for task in tasks for group in task]
-        sentences = [f"The score as {path} varies.", comparisons.how_scores_are_drawn(shown)]
+        sentences = [f"The score as {path} varies.", seeds.how_scores_are_drawn(shown)]
         if any(path not in group.grid for group in shown):
             sentences.append("A solid level line is a run that lacks this setting.")
         if any(map(baselines, tasks)):
             sentences.append("Dashed lines are reference agents.")
-        sentences.append(comparisons.which_way_is_better(shown))
+        sentences.append(seeds.which_way_is_better(shown))
         page.figure(f"sweep_{next(numbering)}", figure, " ".join(sentences))
 
 

@@ -11,12 +11,12 @@ import numpy as np
 
 from metaopt.analysis import statistics
 from metaopt.analysis.measures import Measure
-from metaopt.config import settings
 from metaopt.config.experiment import Experiment
 from metaopt.evaluation.results import Entry, Evaluation, SeedEntry, task_title
 from metaopt.runs.metric_log import Row
 from metaopt.runs.run import Run
 
+MAX_DRAWN = 30
 _NEGLIGIBLE_WIDTH = 0.01  # Of an interval, as a share of its upper end.
 
 
@@ -27,7 +27,7 @@ class Group:
     Attributes:
         label: The run's name in the JSON and CSV files. Readers see `title`.
         grid: The values of a study's grid, and the swept ones.
-        results: The whole run's. `seeds` and `rows` are the group's own entries and metrics.
+        results, rows: The run's results and metric rows, cut down to these seeds.
         digests: By a setting's path, a digest of the user's file that it names.
     """
 
@@ -36,9 +36,16 @@ class Group:
     grid: Mapping[str, Any]
     experiment: Experiment
     results: Evaluation
-    seeds: Sequence[SeedEntry]
     rows: Sequence[Row]
     digests: Mapping[str, str]
+
+    @property
+    def seeds(self) -> Sequence[SeedEntry]:
+        return self.results.seeds
+
+    def numbers(self, path: str) -> np.ndarray:
+        """What a section measured under this dotted path: [seed, ...]."""
+        return self.results.numbers(path)
 
     @property
     def name(self) -> str:
@@ -158,10 +165,10 @@ def groups_of(
     files = run.manifest["files"]
     digests = {path: " ".join(known["sha256"].values()) for path, known in files.items()}
     label = label or recipe_of(run.experiment)
-    return split(label, grid or {}, run.experiment, results, run.metrics(), title, digests)
+    return split_by_sweep(label, grid or {}, run.experiment, results, run.metrics(), title, digests)
 
 
-def split(
+def split_by_sweep(
     label: str,
     grid: Mapping[str, Any],
     experiment: Experiment,
@@ -173,18 +180,15 @@ def split(
     """One group for each setting of a run's sweep, and none before it has parameters."""
     groups = []
     for part in results.by_swept_value():
-        seeds = part.seeds
-        seed_numbers = {entry.seed for entry in seeds}
-        own = [row for row in rows if row["seed"] in seed_numbers]
+        seeds = {entry.seed for entry in part.seeds}
         groups.append(
             Group(
                 label=label,
                 title=title or label,
                 grid={**grid, **part.swept},
                 experiment=experiment,
-                results=results,
-                seeds=seeds,
-                rows=own,
+                results=part,
+                rows=[row for row in rows if row["seed"] in seeds],
                 digests=digests or {},
             )
         )
@@ -197,6 +201,11 @@ def by_task(groups: Sequence[Group]) -> list[list[Group]]:
     for group in groups:
         tasks.setdefault((group.task_identity(*group.grid), group.measure), []).append(group)
     return list(tasks.values())
+
+
+def first_drawn(groups: Sequence[Group]) -> list[Group]:
+    """As many tasks, and runs of each, as a figure can hold. The tables and files hold them all."""
+    return [group for task in by_task(groups)[:MAX_DRAWN] for group in task[:MAX_DRAWN]]
 
 
 def shared_references(groups: Sequence[Group]) -> dict[str, Entry]:
@@ -232,7 +241,8 @@ def csv_rows(groups: Sequence[Group], agent: str | None = None) -> Iterator[Row]
         for entry in group.seeds:
             state = {"agent": agent or group.label, **group.grid}
             state |= {"seed": entry.seed, "nan": int(entry.nan)}
-            yield task | state | progress | _score(entry) | settings.flattened(entry.analyses())
+            analyses = {path: x for path, x in entry.analyses.items() if np.ndim(x) == 0}
+            yield task | state | progress | _score(entry) | analyses
         if (identity := group.task_identity()) not in seen:
             seen.append(identity)
             options = {path: x for path, x in group.grid.items() if path.startswith("env.")}
@@ -241,5 +251,10 @@ def csv_rows(groups: Sequence[Group], agent: str | None = None) -> Iterator[Row]
 
 
 def _score(entry: Entry) -> Row:
-    score = {name: getattr(entry, name) for name in ("value", "stderr", "lower", "upper")}
+    score = {
+        "value": entry.value,
+        "stderr": entry.stderr,
+        "lower": entry.lower,
+        "upper": entry.upper,
+    }
     return {name: value for name, value in score.items() if value is not None}

@@ -4,11 +4,15 @@ A file is known by its content, which still holds after a folder is copied or a 
 """
 
 import base64
+import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
 
+from metaopt._utils import checks
 from metaopt._utils.checks import UsageError
+from metaopt._utils.files import local_path
+from metaopt.analysis.episodes import MAX_EPISODES
 
 MARK = "Written by metaopt"  # In the metadata of figures and videos.
 REPORT_FILES = ("report.html", "results.json", "results.csv")
@@ -23,6 +27,16 @@ _BEGINNINGS = {
     "certificate.json": rb'\{\s+"format": \d+,\s+"experiment": ',
 }
 _HEAD_BYTES = 2**22
+
+
+def check_request(output: str | os.PathLike[str], episodes: int | None) -> Path:
+    """Refuse a bad request for a report before any work, and return the folder to write into."""
+    if episodes is not None:
+        checks.count(1, MAX_EPISODES, episodes=checks.whole("episodes", episodes))
+    folder = local_path(output)
+    if folder.exists() and not folder.is_dir():
+        raise UsageError(f"{folder} is a file, not a folder.")
+    return folder
 
 
 def check_report(folder: Path, others: Iterable[str] = ()) -> None:

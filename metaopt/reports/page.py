@@ -85,7 +85,6 @@ class Page:
 
     def figure(self, name: str, figure: Figure, caption: str) -> None:
         """`name` is that of its PNG and PDF files, and `caption` says how to read it."""
-        plotting.finish(figure)
         for suffix in "png", "pdf":
             self._files[f"{name}.{suffix}"] = plotting.as_file(figure, suffix)
         data = base64.b64encode(self._files[f"{name}.png"]).decode()

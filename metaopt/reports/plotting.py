@@ -15,6 +15,7 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.collections import PathCollection
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.rcsetup import cycler
 
 from metaopt.reports import outputs
@@ -95,7 +96,7 @@ def scale_errors(axis: Axis, values: Any) -> None:
     positive = values[values > 0]
     if not positive.size or positive.max() < 10 * positive.min():
         return
-    set_scale = getattr(axis.axes, f"set_{axis.axis_name}scale")  # type: ignore[attr-defined]
+    set_scale = axis.axes.set_xscale if axis is axis.axes.xaxis else axis.axes.set_yscale
     floor = positive.max() / 10**_MOST_DECADES
     if values.min() < floor:
         smallest = max(positive[positive > floor].min(), -values.min())
@@ -138,9 +139,11 @@ def frame_the_bulk(axes: Axes, points: np.ndarray) -> None:
             axes.set(**{limits: (low - margin, high + margin)})
 
 
-def finish(figure: Figure) -> None:
+def fix_layout(figure: Figure) -> None:
     """Fix the layout, and thin out any tick labels that would overlap in it."""
-    figure.get_layout_engine().execute(figure)  # type: ignore[union-attr]
+    if not isinstance(engine := figure.get_layout_engine(), ConstrainedLayoutEngine):
+        return
+    engine.execute(figure)
     figure.set_layout_engine("none")
     for axes in figure.axes:
         for axis in axes.xaxis, axes.yaxis:
@@ -162,6 +165,7 @@ def _labels_overlap(axis: Axis) -> bool:
 
 def as_file(figure: Figure, suffix: str) -> bytes:
     """A `png` or `pdf` file that holds no date, so that equal figures have equal bytes."""
+    fix_layout(figure)
     content = io.BytesIO()
     metadata = {"Author": outputs.MARK} | ({"CreationDate": None} if suffix == "pdf" else {})
     figure.savefig(content, format=suffix, dpi=DPI, metadata=metadata)

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 
 from metaopt._utils.checks import UsageError
 from metaopt._utils.files import local_path
-from metaopt.evaluation.comparisons import Comparison
-from metaopt.evaluation.results import Findings
 from metaopt.runs.run import Run
 from metaopt.training import study
 
 if TYPE_CHECKING:
+    from metaopt.reports.findings import Findings
+    from metaopt.reports.study_report import Comparison
     from metaopt.trials.scores import TrialScores
 
 Source = Run | str | os.PathLike[str]
@@ -24,7 +24,7 @@ def report(
     output: str | os.PathLike[str] | None = None,
     episodes: int | None = None,
     files: str | os.PathLike[str] | None = None,
-) -> Findings | Comparison:
+) -> "Findings | Comparison":
     """Write `report.html`, with its figures and numbers, as `metaopt report` does.
 
     Args:

@@ -3,33 +3,111 @@
 import dataclasses
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from metaopt._utils.checks import UsageError
 from metaopt._utils.files import local_path, to_json
-from metaopt.evaluation import findings
-from metaopt.evaluation.comparisons import Comparison, GroupScore, MeasuredRun, measure_member
-from metaopt.evaluation.findings import FrozenRun
-from metaopt.evaluation.results import Findings
-from metaopt.reports import beliefs, comparisons, curves, dissimilarities, grids, outputs, plotting
-from metaopt.reports.groups import Group, by_task, csv_rows, groups_of, recipe_of
+from metaopt.analysis.statistics import Estimate
+from metaopt.evaluation.results import Json
+from metaopt.evaluation.scored_run import FrozenRun
+from metaopt.reports import outputs, plotting, scores, sections
+from metaopt.reports.findings import FORMAT_VERSION, Findings, measure_member, measure_run
+from metaopt.reports.groups import Group, csv_rows, groups_of, recipe_of
 from metaopt.reports.page import Page, results_text
+from metaopt.reports.section import Depth
 from metaopt.runs import manifests
 from metaopt.runs.run import Run
 from metaopt.training.study import MANIFEST, read_study
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 Folder = str | os.PathLike[str]
-# With more on one task, a figure cannot be read. The tables and files hold them all.
-_MAX_DRAWN = 30
-_LOG = logging.getLogger(__name__)
+
+
+class GroupScore(NamedTuple):
+    """The seeds of one run that were trained alike."""
+
+    task: str
+    label: str
+    grid: Mapping[str, Any]
+    measure: str
+    estimate: Estimate
+    seeds: int
+
+    def to_json(self) -> Json:
+        data = self._asdict()
+        return data | data.pop("estimate")._asdict()
+
+
+class MeasuredRun(NamedTuple):
+    """`grid` and `folder` are those of a study's member."""
+
+    label: str
+    findings: Findings
+    grid: Mapping[str, Any] | None = None
+    folder: str | None = None
+
+    def to_json(self) -> Json:
+        place = {} if self.folder is None else {"grid": self.grid, "folder": self.folder}
+        return {"label": self.label} | place | self.findings.to_json()
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Comparison:
+    """Several runs side by side.
+
+    Attributes:
+        scores: The interquartile mean over seeds of each run, or of each setting of its sweep.
+        study: The study's name, if the runs are one.
+        changes: The settings by which that study departs from its file.
+        report: The HTML file, once it is written.
+    """
+
+    runs: Sequence[MeasuredRun]
+    scores: Sequence[GroupScore] = ()
+    study: str | None = None
+    changes: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    report: Path | None = None
+
+    @property
+    def unfinished(self) -> list[MeasuredRun]:
+        return [run for run in self.runs if run.findings.steps < run.findings.total_steps]
+
+    @property
+    def changes_label(self) -> str:
+        return ", ".join(f"{path}={value}" for path, value in self.changes.items())
+
+    def to_json(self) -> Json:
+        data: Json = {"format": FORMAT_VERSION, "scores": [one.to_json() for one in self.scores]}
+        data |= {} if self.study is None else {"study": self.study, "changes": self.changes}
+        data["runs"] = [run.to_json() for run in self.runs]
+        return data | ({"report": str(self.report)} if self.report else {})
+
+    def to_frame(self) -> "pd.DataFrame":
+        """A row for each seed of each run, and for each of its reference agents."""
+        import pandas as pd
+
+        rows = [
+            {"task": run.findings.task, "label": run.label, **(run.grid or {})} | row
+            for run in self.runs
+            for row in run.findings.to_frame().to_dict("records")
+        ]
+        return pd.DataFrame(rows)
+
+    def __repr__(self) -> str:
+        tasks = len({run.findings.task for run in self.runs})
+        name = f"{self.study}: " if self.study else ""
+        return f"Comparison({name}{len(self.runs)} run(s) on {tasks} task(s))"
 
 
 def compare_runs(
     workdirs: Sequence[Run | Folder], output: Folder, episodes: int | None = None
 ) -> Comparison:
     """Write into `output` a report that compares some run folders, and return its numbers."""
-    folder = findings.check_request(output, episodes)
+    folder = outputs.check_request(output, episodes)
     outputs.check_report(folder)
     opened = [FrozenRun(workdir) for workdir in workdirs]
     paths = [run.path.resolve() for run in opened]
@@ -37,12 +115,12 @@ def compare_runs(
         raise UsageError("The same run folder is given twice.")
     page, measured, groups = Page(f"Comparison of {len(opened)} runs"), [], []
     for run, label in zip(opened, _shortest_names(paths), strict=True):
-        results = findings.evaluated(run, episodes)
+        results = measure_run(run, episodes, Depth.COMPARISON)
         measured.append(MeasuredRun(label, results))
         recipe = recipe_of(run.experiment)
         title = label if recipe in label else f"{recipe} ({label})"
         groups += groups_of(run, results, label, title=title)
-    return _write(page, folder, Comparison(runs=measured, scores=_scores(groups)), groups)
+    return _write_page(page, folder, Comparison(runs=measured, scores=_scores(groups)), groups)
 
 
 def _shortest_names(paths: Sequence[Path]) -> list[str]:
@@ -67,7 +145,7 @@ def report_study(
         files: A folder to which the runs' own Python or data files have moved.
         keep_if_current: Write nothing if the folder's report already shows these numbers.
     """
-    folder = findings.check_request(output or workdir, episodes)
+    folder = outputs.check_request(output or workdir, episodes)
     outputs.check_report(folder)
     study, measured, groups = read_study(workdir), [], []
     for member in study.members:
@@ -90,11 +168,11 @@ def report_study(
     if study.header.about:
         page.paragraph(study.header.about)
     if study.changes:
-        changes = ", ".join(f"{path}={value}" for path, value in study.changes.items())
+        changes = summary.changes_label
         page.notice(
             f"Scaled down or altered: these are not the study's own settings, but {changes}."
         )
-    return _write(page, folder, summary, groups)
+    return _write_page(page, folder, summary, groups)
 
 
 def _scores(groups: Sequence[Group]) -> list[GroupScore]:
@@ -114,10 +192,11 @@ def _is_current(folder: Path, summary: Comparison) -> bool:
     return page >= max(sources) and stored == results_text(summary.to_json()).encode()
 
 
-def _write(page: Page, folder: Path, summary: Comparison, groups: Sequence[Group]) -> Comparison:
-    _LOG.info("Writing the report.")
-    measured = summary.runs
-    _add_progress(page, measured)
+def _write_page(
+    page: Page, folder: Path, summary: Comparison, groups: Sequence[Group]
+) -> Comparison:
+    logging.getLogger(__name__).info("Writing the report.")
+    _add_progress(page, summary)
     if lost := [f"{g.task_title}, {g.name}" for g in groups if any(e.nan for e in g.seeds)]:
         page.notice(
             f"Some seeds turned NaN, in: {'; '.join(lost)}. They have no score, so the summaries "
@@ -125,10 +204,10 @@ def _write(page: Page, folder: Path, summary: Comparison, groups: Sequence[Group
         )
     if groups:
         with plotting.style():
-            _add_scores(page, groups)
-            beliefs.add_comparison(page, groups)
-            _add_analyses(page, groups, measured)
-    _add_notes(page, measured)
+            scores.add_study_scores(page, groups)
+            for section in sections.SECTIONS:
+                section.draw_study(page, groups)
+    _add_notes(page, summary.runs)
     changed = {"changes": to_json(dict(summary.changes))} if summary.changes else {}
     path = page.write(folder, summary.to_json(), [row | changed for row in csv_rows(groups)])
     return dataclasses.replace(summary, report=path)
@@ -146,8 +225,8 @@ def _add_notes(page: Page, measured: Sequence[MeasuredRun]) -> None:
         page.paragraph(f"{', '.join(titles)}: {note}")
 
 
-def _add_progress(page: Page, measured: Sequence[MeasuredRun]) -> None:
-    unfinished = [run for run in measured if run.findings.steps < run.findings.total_steps]
+def _add_progress(page: Page, summary: Comparison) -> None:
+    measured, unfinished = summary.runs, summary.unfinished
     if not unfinished:
         return
     done = sum(run.findings.steps for run in measured)
@@ -162,52 +241,3 @@ def _add_progress(page: Page, measured: Sequence[MeasuredRun]) -> None:
         for run in unfinished
     ]
     page.table(["run", "step", "of"], rows, folded="The unfinished runs")
-
-
-def _add_scores(page: Page, groups: Sequence[Group]) -> None:
-    page.heading("Scores")
-    captions = " ".join(dict.fromkeys(group.measure.caption for group in groups))
-    episodes = " or ".join(f"{n:,}" for n in sorted({g.results.episodes or 0 for g in groups}))
-    sentences = [
-        f"Each seed is scored on {episodes} episodes that training has not seen.",
-        captions,
-    ]
-    if any(group.results.references for group in groups):
-        sentences.append("Reference agents are in brackets.")
-    if any(len(group.seeds) > 1 for group in groups):
-        sentences.append(comparisons.INTERVAL_METHOD)
-    if any(group.bounds for group in groups):
-        sentences.append("Where the optimal value is only bounded, so is the median seed's gap.")
-    page.paragraph(" ".join(sentences))
-    comparisons.add_table(page, groups)
-    grids.add_figures(page, groups)
-    tasks = by_task(groups)
-    if len(tasks) > _MAX_DRAWN or max(map(len, tasks)) > _MAX_DRAWN:
-        page.paragraph(
-            f"Figures of single runs show the first {_MAX_DRAWN} tasks and runs of each."
-        )
-    drawn = [group for task in tasks[:_MAX_DRAWN] for group in task[:_MAX_DRAWN]]
-    comparisons.add_intervals(page, drawn)
-    page.heading("Training")
-    curves.add_learning_curves(page, drawn)
-    curves.add_ais_errors(page, drawn)
-
-
-def _add_analyses(page: Page, groups: Sequence[Group], measured: Sequence[MeasuredRun]) -> None:
-    analysed = [group for group in groups if any(entry.comparisons for entry in group.seeds)]
-    if not analysed:
-        return
-    page.heading("Behaviour and structure")
-    episodes = max(run.findings.analysis_episodes or 0 for run in measured)
-    text = (
-        f"These compare each network with the optimal agent, on {episodes:,} held-out episodes: in "
-        "its outputs, and in how well each agent's state can be mapped to the other's."
-    )
-    if any(run.findings.compared_with == "gittins" for run in measured):
-        text += (
-            " As in Mikulik et al., the Gittins agent counts as optimal on bandits that have one."
-        )
-    page.paragraph(text)
-    dissimilarities.add_figure(page, analysed[: 4 * _MAX_DRAWN])
-    dissimilarities.add_table(page, analysed, dissimilarities.DISSIMILARITIES, "The numbers")
-    dissimilarities.add_explained_variance(page, analysed)

@@ -10,10 +10,9 @@ from metaopt._utils.files import to_json
 from metaopt.analysis.state_maps import StateMap
 from metaopt.bayes.simple_agents import RandomActions
 from metaopt.cli.main import execute
-from metaopt.evaluation import findings
-from metaopt.evaluation.comparisons import measure_member
-from metaopt.evaluation.results import Findings
+from metaopt.evaluation.results import Evaluation
 from metaopt.evaluation.scores import evaluate
+from metaopt.reports.findings import measure_member
 from metaopt.reports.report import report
 from metaopt.types import MultiDiscrete
 
@@ -35,7 +34,7 @@ def test_a_users_task_gets_a_curve_and_a_gap_under_its_own_name(run):
     assert run.metrics()[-1]["gap"] == pytest.approx(found.seeds[0].value, rel=0.25)
     assert "own_tasks.py:Coin" in repr(found) and "bernoulli_uniform" not in repr(found)
     frame = found.to_frame().set_index("agent")
-    assert frame.loc["network", "gap"] == found.seeds[0].value == found["seeds"][0]["gap"]
+    assert frame.loc["network", "gap"] == found.seeds[0].value == found.to_json()["seeds"][0]["gap"]
     excess = frame.loc["network", "log_loss"] - frame.loc["optimal", "log_loss"]
     assert excess == pytest.approx(found.seeds[0].value, abs=0.04)
     printed = execute("evaluate", [f"--workdir={run.path}", "--episodes=2e4", "--json"])
@@ -50,7 +49,7 @@ def test_a_task_with_no_optimum_gets_enough_episodes(run):
 
 def test_a_study_keeps_the_probe_without_the_state_maps(run):
     found = measure_member(run, None, analyse=False, keep=True)
-    assert found.seeds[0].probe == found.probe and not found.seeds[0].comparisons
+    assert found.seeds[0].analyses == {f"probe.{k}": x for k, x in found.probe._asdict().items()}
     assert max(found.probe.init, found.probe.final) < 0.2 and found.probe.shuffled > 0.8
     again = measure_member(run, None, analyse=False, keep=True)
     assert again.to_json() == found.to_json()
@@ -87,8 +86,8 @@ def test_a_discounted_score_never_shares_an_axis_with_undiscounted_returns():
     seed = {"seed": 0, "return": 5.0, "return_stderr": 0.1}
     stored = {"experiment": "a", "task": "b", "steps": 1, "total_steps": 1, "seeds": [seed]}
     stored |= {"measure": "return", "unit": "reward"}
-    bandit = Findings.from_json(stored | {"references": {"ucb": seed}})
-    control = Findings.from_json(stored | {"references": {}})
+    bandit = Evaluation.from_json(stored | {"references": {"ucb": seed}})
+    control = Evaluation.from_json(stored | {"references": {}})
     old, new = [{"return": 9.0}], [{"return": 9.0, "discounted_return": 5.0}]
     assert not bandit.curve_measure(old).shares_axis_with(bandit.measure)
     assert (
@@ -120,8 +119,6 @@ def test_the_whole_report(tmp_path, monkeypatch, experiment, changes):
     metaopt.train(experiment, tmp_path, overrides=TINY | changes)
     found = report(tmp_path, episodes=100)
     assert found.report.is_file() and (tmp_path / "figures/states_trained.png").is_file()
-    assert np.isfinite([*found.seeds[0].comparisons["final"].values(), *found.probe]).all()
-    assert np.isfinite(found.convergence.dissimilarity).all()
-    assert (
-        findings.evaluated(findings.FrozenRun(tmp_path), 100).seeds[0].value == found.seeds[0].value
-    )
+    assert np.isfinite([*found.seeds[0].analyses.values(), *found.probe]).all()
+    assert np.isfinite(found.to_json()["convergence"]["dissimilarity"]).all()
+    assert evaluate(tmp_path, episodes=100).seeds[0].value == found.seeds[0].value

@@ -11,26 +11,11 @@ from matplotlib.text import Text
 from metaopt.analysis.measures import GREEDY_RETURN, Measure
 from metaopt.analysis.probe import Probe
 from metaopt.config.catalogue import load_experiment
-from metaopt.evaluation.results import (
-    Convergence,
-    Entry,
-    Findings,
-    Pictures,
-    ProbeErrors,
-    SeedEntry,
-)
-from metaopt.reports import (
-    beliefs,
-    certificate,
-    comparisons,
-    convergence,
-    curves,
-    grids,
-    plotting,
-    run_report,
-)
-from metaopt.reports.groups import by_task, recipe_of, split
+from metaopt.evaluation.results import Entry, Evaluation, SeedEntry
+from metaopt.reports import certificate, curves, grids, plotting, scores
+from metaopt.reports.groups import by_task, recipe_of, split_by_sweep
 from metaopt.reports.page import Page
+from metaopt.reports.sections import beliefs, convergence, training
 
 GAP = Measure(name="gap", unit="reward", discounted=True)
 REFERENCES = {"optimal": 0.0, "gittins": 0.0063, "qmdp": 0.0064, "ucb": 0.47, "random": 1.45}
@@ -64,12 +49,12 @@ def group(values, *, measure=GAP, metric="gap", grid=None, changes=None, slack=N
             seed=seed,
             value=value,
             stderr=0.001,
-            probe=ProbeErrors(0.1, value, 1.0),
+            analyses={"probe.init": 0.1, "probe.final": value, "probe.shuffled": 1.0},
             **({"lower": value, "upper": value + slack} if slack else {}),
         )
         for seed, value in enumerate(values)
     ]
-    results = Findings(
+    results = Evaluation(
         experiment=config.name,
         task=config.task,
         steps=300,
@@ -84,7 +69,7 @@ def group(values, *, measure=GAP, metric="gap", grid=None, changes=None, slack=N
         for step in (100, 200, 300)
         for seed, value in enumerate(values)
     ]
-    (made,) = split(recipe_of(config), grid or {}, config, results, rows, digests=digests)
+    (made,) = split_by_sweep(recipe_of(config), grid or {}, config, results, rows, digests=digests)
     return made
 
 
@@ -97,7 +82,7 @@ def overlapping(texts):
 def test_reference_agents_are_named_on_the_plot_in_their_own_colours(page):
     curves.add_learning_curves(page, [group([0.01])])
     figure = page.figures["learning_curves"]
-    plotting.finish(figure)
+    plotting.fix_layout(figure)
     figure.draw_without_rendering()
     (axes,) = figure.axes
     assert [text.get_text() for text in axes.texts] == ["Gittins", "QMDP", "UCB", "random"]
@@ -136,27 +121,27 @@ def test_a_row_of_one_episode_makes_no_spike():
 
 
 def test_a_metric_that_is_always_zero_gets_no_panel(page):
-    curves.add_diagnostics(page, [group([0.1])])
+    training.Training().draw_run(page, [group([0.1])], None, None)
     assert [axes.get_ylabel() for axes in page.figures["diagnostics"].axes] == ["entropy"]
     assert "left out: diverged" in page.captions["diagnostics"]
 
 
 def test_a_gap_of_zero_or_less_stays_in_view(page):
-    comparisons.add_intervals(page, [group([-1e-4, 0.0, 0.1])])
+    scores.add_intervals(page, [group([-1e-4, 0.0, 0.1])])
     low, high = page.figures["comparison"].axes[0].get_xlim()
     assert low < -1e-4 and high > 1.45
 
 
 def test_a_bounded_gap_is_an_interval(page):
     bounded = group([0.1, 0.2, 0.3], slack=0.05)
-    assert "between 0.2 and 0.25" in run_report.headline(bounded.results)
-    comparisons.add_table(page, [bounded])
+    assert "between 0.2 and 0.25" in scores.headline(bounded.results)
+    scores.add_table(page, [bounded])
     assert "0.2 to 0.25" in page.html
 
 
 def test_one_seed_has_no_columns_that_repeat_it(page):
-    comparisons.add_table(page, [group([0.123])])
-    beliefs.add_run(page, [group([0.456])], None)
+    scores.add_table(page, [group([0.123])])
+    beliefs.Beliefs().draw_run(page, [group([0.456])], None, None)
     assert page.html.count("0.123") == page.html.count("0.456") == 1
     assert not any(word in page.html for word in ("median", "interval", "95%", ">seeds<"))
 
@@ -195,7 +180,7 @@ def test_settings_that_advance_together_are_no_grid(page):
 def test_the_convergence_map_is_logarithmic_without_near_duplicates(page):
     steps = [0, 100, 215, 250, 464, 500, 750, 1000]
     values = np.outer(np.arange(1, 9), np.ones(3))
-    axes, untrained, _ = convergence.draw_heat_map(Convergence(steps, values, None), 2, "nats").axes
+    axes, untrained, _ = convergence.draw_heat_map(steps, values, 2, "nats").axes
     mesh, kept = axes.collections[0], [100, 250, 500, 750, 1000]
     assert axes.get_yscale() == "log" and mesh.get_array()[:, 0].tolist() == [2, 4, 6, 7, 8]
     edges = mesh.get_coordinates()[:, 0, 1]
@@ -207,7 +192,7 @@ def test_crowded_ticks_are_thinned_out(page):
     figure = Figure(figsize=(3, 2), layout="constrained")
     axes = figure.subplots()
     axes.set_xticks(range(12), [f"value {index}" for index in range(12)])
-    plotting.finish(figure)
+    plotting.fix_layout(figure)
     labels = axes.get_xticklabels()
     assert 1 < len(labels) < 12 and not overlapping(labels)
     assert all(label.get_text() == f"value {label.get_position()[0]:g}" for label in labels)
@@ -230,7 +215,7 @@ def test_beliefs_of_any_size_are_drawn(page, size, simplex, reading):
         stage: Probe(error=0.1, mse=0.1, shuffled_error=1.0, true=true, decoded=decoded)
         for stage, decoded in {"init": true[::-1], "final": true}.items()
     }
-    figure, text = beliefs.draw_beliefs(Pictures(0, probes=probes, on_simplex=simplex))
+    figure, text = beliefs.draw_beliefs(beliefs.Decoded(0, probes, simplex))
     *truth, trained, untrained = (axes.collections[0].get_offsets() for axes in figure.axes)
     assert reading in text and not np.allclose(trained, untrained)
     np.testing.assert_allclose(trained, truth[0] if truth else trained[:, ::-1])
@@ -240,5 +225,7 @@ def test_a_certificate_leaves_out_what_is_always_zero(page):
     exact = {name: dict(epsilon=0.0, delta=0.0, bound=0.0) for name in ("tv", "wasserstein", "mmd")}
     row = dict(bounds=exact, true_gap=0.0, quantised_actor_gap=2.0, actor_gap=1.0)
     rows = [row | {"step": step} for step in (0, 100)]
-    figure = certificate.plot(dict(experiment="toy", memories=4, trivial_bound=9, checkpoints=rows))
+    figure = certificate.draw_certificate(
+        dict(experiment="toy", memories=4, trivial_bound=9, checkpoints=rows)
+    )
     assert len(figure.axes) == 1 and "Always 0: ε; δ" in figure.get_suptitle()

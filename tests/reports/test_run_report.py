@@ -8,10 +8,9 @@ import pytest
 import metaopt
 from metaopt.cli.main import execute
 from metaopt.config import settings
-from metaopt.evaluation import findings
-from metaopt.evaluation.results import COMPARISONS
-from metaopt.reports.dissimilarities import PAPER_EXPLAINED_VARIANCE
+from metaopt.evaluation.scored_run import FrozenRun
 from metaopt.reports.run_report import report_run
+from metaopt.reports.sections.structure import COMPARISONS, PAPER_EXPLAINED_VARIANCE
 
 ANALYSES = {"examples", "convergence", "paths", "states_trained", "states_untrained", "beliefs"}
 SMALL = {"network.width": 4}
@@ -57,7 +56,7 @@ def test_a_control_run_with_a_sweep(make_run, read_page):
     changes = SMALL | {"seeds": 4, "sweep.learner.learning_rate": (1e-4, 1e-2)}
     logged = ["return", "reward_error", "transition_error"]
     run = make_run("pendulum/ais", changes, logged=logged)
-    results, page = report_run(run.path, episodes=2), read_page(run.path)
+    results, page = report_run(run.path, episodes=2).to_json(), read_page(run.path)
     assert results["final"] is None and results["measure"] == "return"
     assert page.figures == ["comparison", "sweep_1", "learning_curves", "ais_errors"]
     assert "learning_rate=0.01" in page.text and "none is known for this task" in page.text
@@ -68,14 +67,14 @@ def test_runs_with_nothing_to_score(make_run, read_page):
     assert "no parameters yet" in execute("report", [f"--workdir={fresh.path}"])
     assert "step 0 of 100" in read_page(fresh.path).text
     lost = make_run("bernoulli_uniform/fast", SMALL, folder="lost", nan=[0])
-    assert report_run(lost.path, episodes=300)["final"] is None
+    assert report_run(lost.path, episodes=300).to_json()["final"] is None
     assert "No seed has a score" in read_page(lost.path).text
 
 
 def test_training_may_replace_the_latest_snapshot_meanwhile(make_run):
     run = make_run("bernoulli_uniform/fast", SMALL, snapshots=(0,))
     run.save_snapshot(10, run.params(0), lasting=False)
-    frozen = findings.FrozenRun(run.path)
+    frozen = FrozenRun(run.path)
     run.save_snapshot(20, run.params(0), lasting=False)
     assert frozen.steps == 10 and frozen.params(10).keys() == run.params(0).keys()
 
@@ -105,7 +104,7 @@ def own_tasks(tmp_path):
 
 def test_a_prior_with_no_optimal_agent(make_run, read_page, own_tasks):
     run = make_run("bernoulli_uniform/fast", SMALL | {"task": f"{own_tasks}:sampled"})
-    assert report_run(run.path, episodes=10)["measure"] == "log_loss"
+    assert report_run(run.path, episodes=10).to_json()["measure"] == "log_loss"
     assert "none is known for this task" in read_page(run.path).text
 
 
@@ -125,7 +124,7 @@ def test_bad_requests_are_refused(tmp_path):
 
 
 def check_complete(run, read_page):
-    results = report_run(run.path, episodes=50)
+    results = report_run(run.path, episodes=50).to_json()
     assert np.isfinite(list(settings.flattened(results["final"]).values())).all()
     assert np.isfinite(results["convergence"]["dissimilarity"]).all()
     assert set(read_page(run.path).figures) >= ANALYSES
@@ -156,18 +155,8 @@ def test_a_users_own_prior(make_run, read_page, brief_maps, own_tasks, prior):
 @pytest.mark.slow
 def test_a_finite_mdp(make_run, read_page):
     run = make_run("toy/ais", {}, logged=["return", "reward_error"])
-    assert report_run(run.path)["measure"] == "gap"
+    assert report_run(run.path).measure.name == "gap"
     assert set(read_page(run.path).figures) >= ANALYSES | {"learning_curves", "ais_errors"}
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("task", ["bernoulli_uniform", "bandit_bernoulli_uniform"])
-def test_training_approaches_the_optimal_agent(tmp_path, task):
-    run = metaopt.train(f"{task}/fast", tmp_path)
-    results = findings.with_comparisons(run, findings.evaluated(run, 10_000), 10_000)
-    before, after = results["init"], results["final"]
-    assert before["behaviour"] >= 10 * after["behaviour"]
-    assert before["opt_to_rnn"]["output"] >= 5 * after["opt_to_rnn"]["output"]
 
 
 @pytest.mark.slow
@@ -175,7 +164,7 @@ def test_each_swept_value_has_its_own_analyses(make_run, read_page, brief_maps):
     changes = {"seeds": 4, "env.horizon": 4, "sweep.learner.learning_rate": (1e-4, 1e-2)}
     run = make_run("bernoulli_uniform/fast", changes)
     for _ in range(2):  # The second report replaces the first.
-        found = metaopt.report(run.path, episodes=20)
+        found = metaopt.report(run.path, episodes=20).to_json()
     assert {"convergence_1", "convergence_2"} <= set(read_page(run.path).figures)
     assert found["final"] is None and len(found["sweep"]) == 2
     for part in found["sweep"]:

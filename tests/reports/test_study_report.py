@@ -8,7 +8,7 @@ import pytest
 
 from metaopt import UsageError
 from metaopt.cli.main import execute
-from metaopt.evaluation import findings
+from metaopt.evaluation import scored_run
 from metaopt.reports import study_report
 from metaopt.reports.report import report
 from metaopt.studies import study
@@ -71,8 +71,10 @@ def test_a_study_stops_reports_and_resumes(tmp_path, read_page, brief_maps, monk
     text = execute("report", [f"--workdir={workdir}", "--episodes=300"])
     assert "Unfinished: 1 of 2 runs" in text and "progress" in read_page(workdir).tags
 
-    measured, evaluated = [], findings.evaluated
-    monkeypatch.setattr(findings, "evaluated", lambda *a: measured.append(a) or evaluated(*a))
+    measured, evaluate = [], scored_run.evaluate
+    monkeypatch.setattr(
+        scored_run, "evaluate", lambda run, **k: measured.append(run) or evaluate(run, **k)
+    )
     data, page = json.loads(execute("study", flags)), read_page(workdir)
     assert trained == [4, 2, 2] and len(measured) == 1
     assert [score["grid"] for score in data["scores"]] == [{"network.width": w} for w in (4, 2)]

@@ -2,17 +2,14 @@ import numpy as np
 
 from metaopt.analysis.measures import Measure
 from metaopt.cli.results import as_text
-from metaopt.evaluation.results import (
-    COMPARISONS,
-    STAGES,
-    Convergence,
-    Findings,
-    ProbeErrors,
-    SeedEntry,
-)
-from metaopt.reports.run_report import headline
+from metaopt.evaluation.results import STAGES, SeedEntry
+from metaopt.reports.findings import Findings
+from metaopt.reports.scores import headline
+from metaopt.reports.sections.convergence import Checkpoints, Convergence
 
 VALUES = {0: 1.0, 1: 100.0, 2: 3.0, 3: 300.0}
+PATHS = ["probe.shuffled", *(p for s in STAGES for p in (f"probe.{s}", f"{s}.behaviour"))]
+FOLLOWED = Checkpoints([1], {s: np.full((1, 1), x) for s, x in VALUES.items()}, None, is_sweep=True)
 SWEEP = Findings(
     experiment="coin",
     task="coin",
@@ -22,15 +19,14 @@ SWEEP = Findings(
     measure=Measure(name="gap", unit="nats", discounted=False, greedy=False),
     optimum="exact",
     compared_with="optimal",
-    convergence=Convergence([1], None, None, {s: np.full((1, 1), x) for s, x in VALUES.items()}),
+    details={Convergence: FOLLOWED},
     seeds=[
         SeedEntry(
             seed=seed,
             value=value,
             stderr=0.1,
             swept={"learner.learning_rate": (0.1, 0.5)[seed % 2]},
-            probe=ProbeErrors(value, value, value),
-            comparisons=dict.fromkeys(STAGES, dict.fromkeys(COMPARISONS, value)),
+            analyses=dict.fromkeys(PATHS, value),
         )
         for seed, value in VALUES.items()
     ],
@@ -38,8 +34,9 @@ SWEEP = Findings(
 
 
 def test_the_json_has_a_summary_for_each_value_and_none_across_them():
-    assert SWEEP["final"] is SWEEP["probe"] is SWEEP["spread"]["final"] is SWEEP.probe is None
-    parts = SWEEP["sweep"]
+    data = SWEEP.to_json()
+    assert data["final"] is data["probe"] is data["spread"]["final"] is SWEEP.probe is None
+    parts = data["sweep"]
     assert [(p["learner.learning_rate"], p["seeds"]) for p in parts] == [
         (0.1, [0, 2]),
         (0.5, [1, 3]),

@@ -1,5 +1,7 @@
-"""Example episodes: the network's outputs beside the optimal agent's, and what then happened."""
+"""Behaviour: how far a network's outputs are from the optimal agent's, with example episodes."""
 
+import logging
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -7,11 +9,17 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from metaopt.analysis import behaviour
 from metaopt.analysis.behaviour import Examples
-from metaopt.reports import plotting
+from metaopt.evaluation.scored_run import ScoredRun
+from metaopt.reports import plotting, seeds
+from metaopt.reports.groups import Group
 from metaopt.reports.page import Page
+from metaopt.reports.references import display_name
+from metaopt.reports.section import Depth, Measured, Section
 from metaopt.types import Discrete, Spec
 
+LABELS = {"behaviour": "behavioural dissimilarity"}
 _MAX_LINES = 5
 _MAX_STEPS = 64
 _MAX_DECISION_STEPS = 30
@@ -26,11 +34,64 @@ OUTPUT_NAMES = {
 }
 
 
+class Behaviour(Section[tuple[int, Examples]]):
+    """Its details are the first seed and its examples. A study draws it beside the structure."""
+
+    depth = Depth.ANALYSED_STUDY
+
+    def measure(self, scored: ScoredRun) -> Measured[tuple[int, Examples]]:
+        if not (reference := scored.reference):
+            return Measured(left_out=scored.limits())
+        logging.getLogger(__name__).info("Comparing behaviour with the %s agent's.", reference.name)
+        env, trained = scored.env, scored.policies(scored.run.steps)
+        policies = scored.policies(0) + trained
+        terms = behaviour.shortfalls(env, reference.policy, policies, scored.key, scored.episodes)
+        totals = np.abs(terms.sum(1)).reshape(2, -1).T.tolist()
+        numbers = {
+            seed: {"init.behaviour": before, "final.behaviour": after}
+            for seed, (before, after) in zip(scored.seeds, totals, strict=True)
+        }
+        examples = behaviour.examples(env, reference.policy, trained[0], scored.key)
+        return Measured(numbers, (scored.seeds[0], examples), scored.limits())
+
+    def draw_run(
+        self, page: Page, groups: Sequence[Group], spec: Spec, details: tuple[int, Examples] | None
+    ) -> None:
+        if not details:
+            return
+        (seed, examples), groups, results = details, compared(groups), groups[0].results
+        reference = display_name(results.compared_with or "")
+        page.heading("Behaviour: does it act like the optimal agent?")
+        meaning = "the KL divergence from the optimal prediction, in nats, summed over an episode"
+        if not spec.forecast:
+            meaning = (
+                f"the absolute difference between the network's and the {reference} agent's "
+                "expected discounted return, on the same random draws"
+            )
+        page.paragraph(
+            f"Behavioural dissimilarity is {meaning}. It is a mean of "
+            f"{results.analysis_episodes:,} episodes."
+        )
+        if reference == "Gittins":
+            page.paragraph(
+                "As in Mikulik et al., the analyses from here on take the Gittins agent as "
+                "optimal. It ignores the episode's end, so a network can beat it. The gap above is "
+                "to the true optimum."
+            )
+        seeds.add_stage_table(page, groups, LABELS)
+        _add_examples(page, examples, spec, groups[0].title, reference, seed)
+
+
+def compared(groups: Sequence[Group]) -> list[Group]:
+    """Those with a seed that was compared with the optimal agent."""
+    return [group for group in groups if group.numbers("final.behaviour").size]
+
+
 def is_continuous(spec: Spec) -> bool:
     return spec.forecast in ("normal", "lomax")
 
 
-def add_figure(
+def _add_examples(
     page: Page, examples: Examples, spec: Spec, recipe: str, reference: str, seed: int
 ) -> None:
     steps = min(spec.horizon, _MAX_STEPS if spec.forecast else _MAX_DECISION_STEPS)

@@ -1,0 +1,114 @@
+"""Measure a run for a report: its scores, and what each section finds."""
+
+import contextlib
+import dataclasses
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+from metaopt._utils.files import to_json, write_atomically
+from metaopt.config import settings
+from metaopt.evaluation.results import STAGES, Evaluation, Json, SeedEntry
+from metaopt.evaluation.scored_run import ScoredRun
+from metaopt.reports import sections
+from metaopt.reports.section import Depth, Measured, Section
+from metaopt.reports.sections.beliefs import ProbeErrors, probe_errors
+from metaopt.runs.run import Run
+
+FORMAT_VERSION = 1
+_CACHE, _CACHE_VERSION = "measured.json", 3
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Findings(Evaluation):
+    """An evaluation with the analyses of a report. Each seed's own numbers are in `seeds`.
+
+    Attributes:
+        left_out: Sentences that say which analyses are missing, and why.
+        details: By its class, what each section draws beside those numbers.
+        report: The HTML file, once it is written.
+    """
+
+    left_out: Sequence[str] = ()
+    details: Mapping[type[Section], Any] = dataclasses.field(default_factory=dict)
+    report: Path | None = None
+
+    @property
+    def probe(self) -> ProbeErrors | None:
+        """The medians over seeds. A sweep has them in `by_swept_value()`."""
+        return probe_errors(self)
+
+    def to_json(self) -> Json:
+        data: Json = {"format": FORMAT_VERSION} | super().to_json() | self._summaries()
+        data["left_out"] = list(self.left_out)
+        if self.compared_with:
+            data["compared_with"] = self.compared_with
+            data["analysis_episodes"] = self.analysis_episodes
+        if self.is_sweep:
+            data["sweep"] = [
+                {**part.swept, "seeds": [entry.seed for entry in part.seeds]} | part._summaries()
+                for part in self.by_swept_value()
+            ]
+        return data | ({"report": str(self.report)} if self.report else {})
+
+    def _summaries(self) -> Json:
+        medians = settings.merged({}, self.medians())
+        data: Json = dict.fromkeys(medians) if self.is_sweep else medians
+        for section in sections.SECTIONS:
+            data |= section.summarise(self, self.details.get(type(section)))
+        return data
+
+    @classmethod
+    def from_json(cls, data: Json, **fields: Any) -> Self:
+        """A study's stored numbers, which have no `details`."""
+        return super().from_json(data, left_out=data.get("left_out", ()), **fields)
+
+
+def measure_run(run: Run, episodes: int | None = None, depth: Depth = Depth.RUN) -> Findings:
+    """Score a run, and measure the sections that a report of this depth has.
+
+    Args:
+        episodes: For the score and the comparisons. By default the score has as many as in
+            `evaluate`, and each comparison 500.
+    """
+    scored = ScoredRun(run, episodes)
+    measured = {type(section): section.measure(scored) for section in _sections_at(depth)}
+    fields = vars(scored.scores) | {
+        "seeds": [_with_analyses(entry, [*measured.values()]) for entry in scored.scores.seeds],
+        "left_out": [reason for one in measured.values() for reason in one.left_out],
+        "details": {section: one.details for section, one in measured.items()},
+    }
+    if depth >= Depth.ANALYSED_STUDY and scored.reference:
+        fields |= {"compared_with": scored.reference.name, "analysis_episodes": scored.episodes}
+    return Findings(**fields)
+
+
+def measure_member(run: Run, episodes: int | None, analyse: bool, keep: bool) -> Findings:
+    """Measure one run of a study, and if `analyse` its costly sections too.
+
+    A study is reported on again and again as it runs, so with `keep` the numbers are stored.
+    """
+    path, depth = run.path / _CACHE, Depth.ANALYSED_STUDY if analyse else Depth.STUDY
+    request = [_CACHE_VERSION, run.snapshot_steps[-1:], run.seeds, run.total_steps, episodes]
+    request += [type(section).__name__ for section in _sections_at(depth)]
+    with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
+        stored = json.loads(path.read_text(encoding="utf-8"))
+        if stored["request"] == request:
+            return Findings.from_json(stored["results"])
+    found = dataclasses.replace(measure_run(run, episodes, depth), details={})
+    if keep:
+        write_atomically(path, to_json({"request": request, "results": found.to_json()}))
+    return found
+
+
+def _sections_at(depth: Depth) -> list[Section]:
+    return [section for section in sections.SECTIONS if section.depth <= depth]
+
+
+def _with_analyses(entry: SeedEntry, measured: Sequence[Measured]) -> SeedEntry:
+    # The columns of the untrained and of the trained network come first, each in one block.
+    nested: Json = {stage: {} for stage in STAGES}
+    for one in measured:
+        nested = settings.merged(nested, one.numbers.get(entry.seed, {}))
+    return dataclasses.replace(entry, analyses=settings.flattened(nested))

@@ -1,0 +1,204 @@
+"""How a network's behaviour approaches the optimal agent's over training."""
+
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from matplotlib import ticker
+from matplotlib.colors import LogNorm, Normalize
+from matplotlib.figure import Figure
+
+from metaopt.analysis import behaviour, convergence
+from metaopt.evaluation.results import Evaluation, Json
+from metaopt.evaluation.scored_run import ScoredRun
+from metaopt.reports import plotting
+from metaopt.reports.groups import Group
+from metaopt.reports.page import Page
+from metaopt.reports.references import display_name
+from metaopt.reports.section import Measured, Section
+from metaopt.types import Policy, Spec
+
+_MAX_CHECKPOINTS = 20
+_MAPPED_SEEDS = 3
+_LATE_CHECKPOINTS = 5
+# Checkpoints whose steps differ by less than this factor would repeat each other's row.
+_DISTINCT = 1.25
+
+
+class CheckpointMap(NamedTuple):
+    """Checkpoints as `points` [seed, checkpoint, 2], which keep that share of their distances."""
+
+    seeds: list[int]
+    points: np.ndarray
+    kept: float
+
+
+class Checkpoints(NamedTuple):
+    """`by_seed` has each seed's dissimilarity [checkpoint, time], at the checkpoints' `steps`."""
+
+    steps: list[int]
+    by_seed: Mapping[int, np.ndarray]
+    map: CheckpointMap | None
+    is_sweep: bool
+
+    def median(self, results: Evaluation) -> np.ndarray | None:
+        """Over those seeds of `results` that were followed, if any was."""
+        own = [self.by_seed[entry.seed] for entry in results.seeds if entry.seed in self.by_seed]
+        return np.median(own, axis=0) if own else None
+
+
+class Convergence(Section[Checkpoints]):
+    def measure(self, scored: ScoredRun) -> Measured[Checkpoints]:
+        if not (optimal := scored.reference):
+            return Measured()
+        env, seeds, stored = scored.env, scored.seeds, scored.run.snapshot_steps
+        chosen = np.unique(np.linspace(0, len(stored) - 1, _MAX_CHECKPOINTS).round().astype(int))
+        steps, left_out, mapped = [stored[index] for index in chosen], [], []
+        logging.getLogger(__name__).info("Following %d checkpoints.", len(steps))
+        longer, reference = convergence.extended(env)
+        if longer is env and env.spec.horizon > 1:
+            left_out.append(
+                "Convergence is not shown past the trained horizon, where this optimal agent ends."
+            )
+
+        def checkpoints() -> Iterator[Policy]:  # One snapshot is in memory at a time.
+            for step in steps:
+                policies = scored.policies(step)
+                mapped.append(policies[:_MAPPED_SEEDS])
+                yield from policies
+
+        terms = behaviour.shortfalls(longer, reference, checkpoints(), scored.key, scored.episodes)
+        each = np.abs(terms).reshape(len(steps), len(seeds), -1).swapaxes(0, 1)
+
+        agents = [optimal.policy, *(one for path in zip(*mapped, strict=True) for one in path)]
+        distances, plane = convergence.distances(env, agents, scored.key, scored.episodes), None
+        if np.isfinite(distances).all():
+            points, kept = convergence.scale_to_plane(distances)
+            paths = points[1:].reshape(-1, len(steps), 2)
+            plane = CheckpointMap(seeds[:_MAPPED_SEEDS], paths, kept)
+        else:
+            left_out.append("There is no map of checkpoints: some outputs are not finite.")
+        by_seed = dict(zip(seeds, each, strict=True))
+        found = Checkpoints(steps, by_seed, plane, scored.scores.is_sweep)
+        return Measured(details=found, left_out=left_out)
+
+    def draw_run(
+        self, page: Page, groups: Sequence[Group], spec: Spec, details: Checkpoints | None
+    ) -> None:
+        if details is None or len(details.steps) < 2:
+            return
+        page.heading("Convergence: how did it get there?")
+        reference = display_name(groups[0].results.compared_with or "")
+        for number, group in enumerate(groups, 1):
+            name = f"convergence_{number}" if details.is_sweep else "convergence"
+            _add_heat_map(page, name, details, group.results, spec, reference)
+        if details.map:
+            _add_paths(page, details.map, spec, reference)
+
+    def summarise(self, results: Evaluation, details: Checkpoints | None) -> Json:
+        """A sweep has a dissimilarity for each of its settings, and one map for them all."""
+        if details is None or (median := details.median(results)) is None:
+            return {}
+        is_part = details.is_sweep and not results.is_sweep
+        plane = details.map._asdict() if details.map and not is_part else None
+        median = None if results.is_sweep else median
+        return {"convergence": {"steps": details.steps, "dissimilarity": median, "map": plane}}
+
+
+def _add_paths(page: Page, found: CheckpointMap, spec: Spec, reference: str) -> None:
+    distance = "Jensen-Shannon distance" if spec.forecast else "difference in cumulative regret"
+    page.figure(
+        "paths",
+        draw_paths(found, reference, "√nats" if spec.forecast else "reward"),
+        f"Multidimensional scaling of the first seeds' checkpoints, by their {distance}. "
+        "Points that lie close together behave alike, so a seed that learns travels to the "
+        f"star. The plane keeps {found.kept:.1%} of the squared distances, and small "
+        "distances can look shorter than they are.",
+    )
+
+
+def _add_heat_map(
+    page: Page, name: str, found: Checkpoints, part: Evaluation, spec: Spec, reference: str
+) -> None:
+    if (values := found.median(part)) is None:
+        return
+    caption = (
+        "The behavioural dissimilarity at each timestep of an episode"
+        f"{f' with {part.swept_label}' if part.swept else ''}"
+        f"{', as a median over seeds' if len(part.seeds) > 1 else ''}. Training runs upwards, on a "
+        f"logarithmic axis, and darker is closer to the {reference} agent."
+    )
+    if values.shape[1] > spec.horizon:
+        caption += " Right of the dashed line, episodes are longer than any in training."
+    unit = "nats" if spec.forecast else "reward"
+    if not spec.forecast and 0 < spec.discount < 1:
+        weights = spec.discount ** np.arange(values.shape[1])
+        # Past float32's range, the stored terms are 0 whatever the network does.
+        values = values / np.where(weights > 1e-30, weights, np.nan)
+        caption += " The discount is taken out, so that late timesteps compare with early ones."
+    page.figure(name, draw_heat_map(found.steps, values, spec.horizon, unit), caption)
+
+
+def distinct_checkpoints(steps: Sequence[int]) -> list[int]:
+    """The indices of those after step 0 that get a row. The last always does."""
+    kept: list[int] = []
+    for index in reversed(range(len(steps))):
+        if steps[index] > 0 and (not kept or steps[kept[0]] >= _DISTINCT * steps[index]):
+            kept.insert(0, index)
+    return kept
+
+
+def draw_heat_map(steps: Sequence[int], values: np.ndarray, horizon: int, unit: str) -> Figure:
+    """A logarithmic axis has no place for step 0, so the untrained network has a strip below."""
+    values, norm = np.asarray(values, float), Normalize()
+    if plotting.has_positive(values):
+        positive = values[np.isfinite(values) & (values > 0)]
+        lowest = max(np.quantile(positive, 0.02), positive.max() * 1e-6)
+        norm = LogNorm(lowest, positive.max(), clip=True)
+        values = np.maximum(values, lowest)
+    rows = distinct_checkpoints(steps)
+    logs = np.log(np.asarray(steps, float)[rows])
+    edges = np.exp([logs[0] - 0.35, *(logs[1:] + logs[:-1]) / 2, logs[-1] + 0.12])
+    times = np.arange(values.shape[1] + 1) + 0.5
+
+    figure = Figure(figsize=(7.5, 4.2), layout="constrained")
+    trained, untrained = figure.subplots(2, sharex=True, height_ratios=(12, 1))
+    mesh = trained.pcolormesh(times, edges, values[rows], cmap="magma", norm=norm, rasterized=True)
+    untrained.pcolormesh(times, [0, 1], values[:1], cmap="magma", norm=norm, rasterized=True)
+    trained.set_yscale("log")
+    plotting.label_decades(trained.yaxis, edges[-1] / edges[0])
+    plotting.label_steps(trained.yaxis)
+    trained.tick_params(bottom=False)
+    untrained.set_yticks([0.5], [f"{steps[0]:,}" if steps[0] else "untrained"])
+    untrained.set_xlabel("timestep")
+    untrained.xaxis.set_major_locator(ticker.MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
+    for axes in (trained, untrained) if values.shape[1] > horizon else ():
+        axes.axvline(horizon + 0.5, color="0.75", linestyle="--")
+    figure.colorbar(mesh, ax=[trained, untrained], label=f"dissimilarity at this timestep ({unit})")
+    return figure
+
+
+def draw_paths(found: CheckpointMap, reference: str, unit: str) -> Figure:
+    """The seeds' checkpoints in the plane, and a closer look at the last few."""
+    paths = np.asarray(found.points)
+    views = {"all checkpoints": 0}
+    if paths.shape[1] >= 2 * _LATE_CHECKPOINTS:
+        views[f"the last {_LATE_CHECKPOINTS}"] = -_LATE_CHECKPOINTS
+    figure, panels = plotting.panels(len(views), height=3.5)
+    for axes, (title, first) in zip(panels, views.items(), strict=True):
+        for index, (seed, path) in enumerate(zip(found.seeds, paths, strict=True)):
+            colour = f"C{index}"
+            axes.plot(*path[first:].T, ".-", color=colour, linewidth=1, label=f"seed {seed}")
+            axes.plot(*path[-1], "D", color=colour, markeredgecolor="white", markersize=7)
+            if first == 0:
+                axes.plot(*path[0], "o", color=colour, markerfacecolor="white", markersize=7)
+        axes.plot([], [], "o", color="0.3", markerfacecolor="white", label="untrained")
+        axes.plot([], [], "D", color="0.3", label="latest")
+        axes.plot(0, 0, "k*", markersize=13, label=f"{reference} agent", zorder=1)
+        axes.set(xlabel=f"first coordinate ({unit})", ylabel=f"second coordinate ({unit})")
+        axes.set_title(title)
+        axes.set_aspect("equal", "datalim")
+        axes.locator_params(nbins=6)
+    plotting.shared_legend(figure)
+    return figure
