@@ -100,7 +100,7 @@ def _trained(experiment: str, steps: float, measure: str = "gap") -> float:
     with tempfile.TemporaryDirectory() as folder:
         settings = {"steps": steps, "seed": _KEY_SEED, "log.monitor_episodes": 0}
         run = metaopt.train(experiment, folder, overrides=settings)
-        value = metaopt.evaluate(run, episodes=500, references=False)["seeds"][0][measure]
+        value = metaopt.evaluate(run, episodes=500, references=False).seeds[0].value
     return value if measure == "gap" else -value
 
 

@@ -44,7 +44,7 @@ def test_swept_and_sharded_seeds_resume_exactly_and_load(tmp_path, recipe):
     jax.tree.map(np.testing.assert_array_equal, run.params(), params)
     assert run.metrics() == rows
 
-    first, second = (seed["return"] for seed in evaluate(run, episodes=2)["seeds"])
+    first, second = (seed.value for seed in evaluate(run, episodes=2).seeds)
     assert -180 < min(first, second) < max(first, second) < 0
     loaded = metaopt.load(tmp_path, seed=1).params
     jax.tree.map(lambda a, b: np.testing.assert_array_equal(a, b[1]), loaded, params)
@@ -85,11 +85,11 @@ def test_the_pendulum_is_swung_up_here_and_in_gymnasium(tmp_path, recipe, budget
 
     run = metaopt.train(f"pendulum/{recipe}", tmp_path, seeds=2)
     assert run.steps <= budget
-    assert np.mean([seed["return"] for seed in evaluate(run)["seeds"]]) >= -400
+    assert np.mean([seed.value for seed in evaluate(run).seeds]) >= -400
     assert gymnasium_returns("pendulum", run.policy(), episodes=16, seed=0).mean() >= -400
 
 
 @pytest.mark.slow
 def test_varibad_comes_close_to_the_optimal_bandit_player(tmp_path):
     run = metaopt.train("bandit_bernoulli_uniform/varibad", tmp_path, seeds=2)
-    assert np.mean([seed["gap"] for seed in evaluate(run, references=False)["seeds"]]) <= 0.1
+    assert np.mean([seed.value for seed in evaluate(run, references=False).seeds]) <= 0.1

@@ -163,8 +163,8 @@ def test_a_seed_that_turns_nan_is_reported_and_harms_no_other(tmp_path, caplog):
     assert "Seed 1 turned NaN" in caplog.text
     assert [row for row in poisoned.metrics() if row["seed"] == 1][-1]["nan"] == 1
     wanted, found = (evaluate(run, episodes=50, references=False) for run in (sound, poisoned))
-    assert found["seeds"][1]["nan"] and np.isnan(found["seeds"][1]["gap"])
-    np.testing.assert_equal(found["seeds"][::2], wanted["seeds"][::2])
+    assert found.seeds[1].nan and np.isnan(found.seeds[1].value)
+    np.testing.assert_equal(found.seeds[::2], wanted.seeds[::2])
 
 
 def test_harmless_files_in_a_new_folder_are_left_alone(project):

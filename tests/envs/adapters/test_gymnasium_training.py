@@ -44,8 +44,8 @@ def test_a_factorys_run_fails_with_its_own_error_resumes_and_is_evaluated(tmp_pa
     run = metaopt.train(name, folder, **settings)
     assert run.finished
     assert metaopt.load(folder).agent.spec.observation.shape == (2,)
-    for entry in evaluate(run, episodes=3)["seeds"]:
-        assert 8 <= entry["return"] <= 500
+    for entry in evaluate(run, episodes=3).seeds:
+        assert 8 <= entry.value <= 500
 
 
 @pytest.mark.parametrize("learner", ["ppo", "ais", "impala"])
@@ -78,7 +78,7 @@ def test_multidiscrete_actions_are_learnt_from_an_object(learner, tmp_path):
             return {"cue": self.cue}, np.sum(action == self.cue), True, False, {}
 
     run = metaopt.train(f"{learner}_discrete", tmp_path, env=Lock(), overrides={"steps": 2e4})
-    assert evaluate(run, episodes=50)["seeds"][0]["return"] == 2
+    assert evaluate(run, episodes=50).seeds[0].value == 2
 
 
 @pytest.mark.slow
@@ -87,4 +87,4 @@ def test_cartpole_is_solved(hide, tmp_path):
     overrides = {"seed": 200, "env.hide": hide}
     run = metaopt.train("gymnasium:CartPole-v1/ppo_discrete", tmp_path, overrides=overrides)
     assert run.total_steps <= 5e5
-    assert evaluate(run, episodes=50)["seeds"][0]["return"] >= 475
+    assert evaluate(run, episodes=50).seeds[0].value >= 475
