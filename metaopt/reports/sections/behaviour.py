@@ -24,14 +24,6 @@ _MAX_LINES = 5
 _MAX_STEPS = 64
 _MAX_DECISION_STEPS = 30
 _MARKERS = "o^svD"
-# What `read_out` gives first, or in the middle for a continuous prediction.
-OUTPUT_NAMES = {
-    "bernoulli": "probability of a 1",
-    "categorical": "probability of category 0",
-    "normal": "predicted median",
-    "lomax": "predicted median",
-    None: "probability of action 0",
-}
 
 
 class Behaviour(Section[tuple[int, Examples]]):
@@ -87,10 +79,6 @@ def compared(groups: Sequence[Group]) -> list[Group]:
     return [group for group in groups if group.numbers("final.behaviour").size]
 
 
-def is_continuous(spec: Spec) -> bool:
-    return spec.forecast in ("normal", "lomax")
-
-
 def _add_examples(
     page: Page, examples: Examples, spec: Spec, recipe: str, reference: str, seed: int
 ) -> None:
@@ -104,7 +92,7 @@ def _add_examples(
             f"The network acts, and the {reference} agent says what it would do after the same "
             "history."
         )
-    if is_continuous(spec):
+    if spec.family.has_quartiles:
         sentences.append("The band and the dashed lines are the two agents' quartiles.")
     elif examples.agent.shape[-1] > _MAX_LINES:
         sentences.append(f"Only the {_MAX_LINES} most likely choices are coloured.")
@@ -157,8 +145,8 @@ def draw_examples(
         grid[0, episode].set_title(title)
         events.set_xlabel("timestep")
         events.xaxis.set_major_locator(MaxNLocator(5, integer=True))
-    label = "predicted median and quartiles" if is_continuous(spec) else "probability"
-    grid[-2, 0].set_ylabel(label if examples.agent.shape[-1] > 2 else OUTPUT_NAMES[spec.forecast])
+    label = "predicted median and quartiles" if spec.family.has_quartiles else "probability"
+    grid[-2, 0].set_ylabel(label if examples.agent.shape[-1] > 2 else spec.family.label)
     grid[-1, 0].set_ylabel("observation" if spec.forecast else "reward")
     if observes:
         grid[0, 0].set_ylabel("observation")
@@ -196,7 +184,7 @@ def _draw_outputs(
 ) -> None:
     line: dict[str, Any] = {"linewidth": 3, "alpha": 0.4}
     dots: dict[str, Any] = {"marker": "o", "markersize": 2.5, "linewidth": 0.6}
-    if is_continuous(spec):
+    if spec.family.has_quartiles:
         axes.fill_between(time, wanted[:, 0], wanted[:, 2], color="C1", alpha=0.15, linewidth=0)
         axes.plot(time, made[:, ::2], color="C0", linewidth=0.7, linestyle="--")
         wanted, made = wanted[:, 1:2], made[:, 1:2]
@@ -221,7 +209,7 @@ def _colour(place: int, choices: list[int]) -> str:
 
 
 def _scale_like_observations(axes: Axes, spec: Spec) -> None:
-    if spec.forecast == "lomax":
+    if spec.family.positive:
         axes.set_yscale("log")
         plotting.label_decades(axes.yaxis, 1)
 
@@ -229,7 +217,7 @@ def _scale_like_observations(axes: Axes, spec: Spec) -> None:
 def _draw_observations(axes: Axes, time: np.ndarray, observations: Any, spec: Spec) -> None:
     axes.plot(time, observations, "o", color="0.25", markersize=3)
     _scale_like_observations(axes, spec)
-    if not is_continuous(spec):
+    if not spec.family.has_quartiles:
         axes.yaxis.set_major_locator(MaxNLocator(4, integer=True, min_n_ticks=1))
         axes.margins(y=0.15)
 

@@ -25,7 +25,6 @@ from metaopt.reports.page import Page
 from metaopt.reports.references import display_name
 from metaopt.reports.section import Depth, Measured, Section, Table
 from metaopt.reports.sections import behaviour
-from metaopt.reports.sections.behaviour import OUTPUT_NAMES, is_continuous
 from metaopt.types import Spec
 
 # Table 2 of the supplement: the explained variance at initialisation, and after training.
@@ -105,7 +104,7 @@ class Structure(Section[States]):
             f"{results.analysis_episodes:,} others. An untrained network can also remember its "
             "inputs, so compare with that."
         )
-        if spec.forecast == "lomax":
+        if spec.family.positive:
             page.paragraph(
                 "The optimal state holds the sum of the observations. Where that has a heavy tail, "
                 "a few episodes set its whitened scale, and these errors stay large for a good "
@@ -297,7 +296,7 @@ def _colours(view: View, spec: Spec) -> np.ndarray:
     outputs = np.asarray(view.outputs)
     if _by_action(view, spec):
         return outputs.argmax(-1)
-    return outputs[..., 1 if is_continuous(spec) else 0]
+    return outputs[..., 1 if spec.family.has_quartiles else 0]
 
 
 def _colouring(view: View, spec: Spec) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -308,7 +307,7 @@ def _colouring(view: View, spec: Spec) -> tuple[dict[str, Any], dict[str, Any]]:
         bar = {"label": "most likely action", "ticks": range(count)}
         return {"cmap": colours, "norm": norm}, bar
     norm = Normalize(0, 1)
-    if is_continuous(spec):
+    if spec.family.has_quartiles:
         low, high = np.nanquantile(_colours(view, spec), (0.02, 0.98))
-        norm = (LogNorm if spec.forecast == "lomax" else Normalize)(low, high, clip=True)
-    return {"norm": norm}, {"label": OUTPUT_NAMES[spec.forecast]}
+        norm = (LogNorm if spec.family.positive else Normalize)(low, high, clip=True)
+    return {"norm": norm}, {"label": spec.family.label}
