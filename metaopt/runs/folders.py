@@ -66,7 +66,7 @@ def create(
     manifest: Manifest,
     experiment: Experiment,
     total_steps: int,
-    files: Mapping[str, user_files.Needs],
+    files: Mapping[str, user_files.Dependencies],
 ) -> Manifest:
     """Start a run in a free folder, clearing away a start that failed. Hold the lock for this."""
     if stored_manifest(path) is not None:

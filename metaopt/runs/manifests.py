@@ -17,7 +17,7 @@ from metaopt.capabilities import Capabilities
 from metaopt.config import env_objects, settings
 from metaopt.config.experiment import OBJECT_TASK, Experiment
 from metaopt.envs import rules
-from metaopt.runs import migrations, user_files
+from metaopt.runs import file_copies, migrations, user_files
 from metaopt.runs.migrations import FORMAT_VERSION
 from metaopt.types import Environment
 
@@ -87,7 +87,7 @@ def write(
     manifest: Manifest,
     experiment: Experiment,
     total_steps: int,
-    files: Mapping[str, user_files.Needs],
+    files: Mapping[str, user_files.Dependencies],
 ) -> Manifest:
     """Store the manifest with this experiment and copies of its files, and return it as stored."""
     given = experiment.to_settings()
@@ -101,7 +101,7 @@ def write(
     # Not `to_json`, which would turn a setting of infinity into null.
     text = json.dumps(present | rest, indent=2, default=lambda x: x.tolist())
     write_atomically(run / FILE, text + "\n")
-    user_files.keep_copies(run, files)
+    file_copies.keep_copies(run, files)
     return json.loads(text)
 
 

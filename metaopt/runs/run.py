@@ -21,7 +21,7 @@ from metaopt.config.experiment import OBJECT_TASK, Experiment
 from metaopt.envs import rules
 from metaopt.envs.control.physics.backends import auto_means
 from metaopt.envs.registry import make_env
-from metaopt.runs import checkpoints, manifests, metric_log, named_arrays, snapshots, user_files
+from metaopt.runs import checkpoints, file_copies, manifests, metric_log, named_arrays, snapshots
 from metaopt.runs.manifests import Manifest
 from metaopt.runs.metric_log import Row
 from metaopt.runs.named_arrays import Named
@@ -100,7 +100,7 @@ class Run:
             if self._given:
                 yield self._given
                 return
-            stored, workdir = user_files.located(
+            stored, workdir = file_copies.located(
                 self._folder, self.manifest, self._moved_to, need_task
             )
             if workdir:

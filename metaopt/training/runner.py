@@ -11,7 +11,7 @@ from typing import Any
 
 import jax
 
-from metaopt._utils import checks, hardware, plugins
+from metaopt._utils import checks, hardware, user_modules
 from metaopt._utils.checks import UsageError
 from metaopt._utils.files import local_path
 from metaopt.bayes import solutions
@@ -21,10 +21,10 @@ from metaopt.envs import rules
 from metaopt.envs.host_calls import original_errors
 from metaopt.runs import added_seeds, added_steps, folders, manifests, repair, resuming, user_files
 from metaopt.runs.checkpoints import Checkpoint
+from metaopt.runs.file_discovery import find_dependencies
 from metaopt.runs.manifests import Manifest
 from metaopt.runs.metric_log import Row
 from metaopt.runs.run import Run, env_on
-from metaopt.runs.survey import survey
 from metaopt.training import hosts, warm_start
 from metaopt.training.loop import Plan, TrainingLoop, milestones
 from metaopt.training.seeds import SeedGroup
@@ -84,7 +84,7 @@ def train(
         source = local_path(init) if init else None
         hardware.use_all_cores()
         changes = catalogue.with_seeds(overrides or {}, seeds)
-        context.enter_context(plugins.from_disk())
+        context.enter_context(user_modules.from_disk())
         if (first_format := hosts.on_leader(lambda: _first_format(path))) is not None:
             context.enter_context(rules.of_format(first_format))
         if env is None:
@@ -92,7 +92,7 @@ def train(
         else:
             asked, env = catalogue.experiment_on(env, experiment, changes, preset)
         manifests.require_storable(asked)
-        files = survey(asked, env)
+        files = find_dependencies(asked, env)
         _require_one_experiment(asked, files)
         trainer = _Trainer(path, context, checkpoint_seconds, callback, files, harmless_edit)
         run = trainer.train(asked, env, source)
@@ -107,7 +107,9 @@ def _first_format(path: Path) -> int | None:
     return manifest["first_format"] if manifest else None
 
 
-def _require_one_experiment(asked: Experiment, files: Mapping[str, user_files.Needs]) -> None:
+def _require_one_experiment(
+    asked: Experiment, files: Mapping[str, user_files.Dependencies]
+) -> None:
     """Files are compared by content, as hosts may keep the same file in different places."""
     flat = asked.flat
     contents = {f"the content of {path}": needs.content for path, needs in files.items()}
@@ -143,7 +145,7 @@ class _Trainer:
     locks: contextlib.ExitStack
     checkpoint_seconds: float
     callback: Callable[[Row], object] | None
-    files: Mapping[str, user_files.Needs]
+    files: Mapping[str, user_files.Dependencies]
     harmless_edit: bool
 
     def train(self, asked: Experiment, env: Environment | None, source: Path | None) -> Run:
@@ -155,7 +157,7 @@ class _Trainer:
             )
         earlier = resuming.stored_experiment(self.path, manifest, asked, env)
         if (edited := user_files.edits(manifest["files"], self.files)) and not self.harmless_edit:
-            raise user_files.refusal(self.path, edited)
+            raise user_files.edit_error(self.path, edited)
         task = env_on(manifest["backend"], earlier) if env is None else env
         env = solutions.carrying(task, hosts.on_leader(lambda: solutions.stored(task, self.path)))
         origin = hosts.on_leader(lambda: warm_start.confirmed(self.path, manifest["init"], source))

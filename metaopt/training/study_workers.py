@@ -13,14 +13,14 @@ from pathlib import Path
 
 import jax
 
-from metaopt._utils import hardware, plugins
+from metaopt._utils import hardware, user_modules
 from metaopt._utils.checks import UsageError
 from metaopt._utils.files import write_atomically
 from metaopt.config import task_settings
 from metaopt.config.settings import Settings
 from metaopt.envs import rules
 from metaopt.runs import folders, locks, manifests, migrations, resuming, user_files
-from metaopt.runs.survey import survey
+from metaopt.runs.file_discovery import find_dependencies
 from metaopt.training import runner
 from metaopt.training.study import MANIFEST, Member, Study, manifest_text, read_study
 
@@ -58,7 +58,7 @@ def run_study(
         for m in study.members
     )
     study = dataclasses.replace(study, members=tuple(members))
-    with rules.of_format(first_format), plugins.from_disk():
+    with rules.of_format(first_format), user_modules.from_disk():
         edited = _check(study, path, harmless_edit)
         if study.header.accelerator and jax.default_backend() == "cpu" and not study.changes:
             _LOG.warning("This study is sized for accelerators. --seeds and --set scale it down.")
@@ -107,7 +107,7 @@ def _check(study: Study, path: Path, harmless_edit: bool) -> list[Member]:
             _require_buildable(member, path)
     edited = [(member, files) for member in study.members if (files := _edits(member, path))]
     if edited and not harmless_edit:
-        raise user_files.refusal(path / edited[0][0].folder, edited[0][1])
+        raise user_files.edit_error(path / edited[0][0].folder, edited[0][1])
     return [member for member, _ in edited]
 
 
@@ -116,13 +116,13 @@ def _edits(member: Member, path: Path) -> list[Path]:
     wanted = member.experiment.flat
     if not (manifest and user_files.seems_edited(manifest["files"], wanted)):
         return []
-    return user_files.edits(manifest["files"], survey(member.experiment, None))
+    return user_files.edits(manifest["files"], find_dependencies(member.experiment))
 
 
 def _accept_edit(member: Member, path: Path) -> None:
     with folders.locked(path / member.folder):
         if run := resuming.existing_run(path / member.folder, member.experiment):
-            files = survey(run.experiment, None)
+            files = find_dependencies(run.experiment)
             manifests.write(run.path, run.manifest, run.experiment, run.total_steps, files)
 
 
@@ -135,7 +135,7 @@ def _require_same_files(study: Study, member: Member, path: Path) -> None:
     for file in files(member):
         begun = (m for m in study.members if _has_begun(m, path) and file in files(m))
         if (other := next(begun, None)) and (edited := _edits(other, path)):
-            raise user_files.refusal(path / other.folder, edited)
+            raise user_files.edit_error(path / other.folder, edited)
 
 
 def _has_begun(member: Member, path: Path) -> bool:

@@ -12,9 +12,9 @@ import pytest
 import metaopt
 from metaopt.config import env_objects
 from metaopt.config.catalogue import load_experiment
-from metaopt.runs import user_files
+from metaopt.runs import file_copies
+from metaopt.runs.file_discovery import find_dependencies
 from metaopt.runs.run import Run
-from metaopt.runs.survey import survey
 from metaopt.training.study import load_study
 from metaopt.training.study_workers import run_study
 
@@ -105,7 +105,7 @@ def test_only_what_is_read_is_copied_with_its_mode_and_no_path_is_absolute(proje
 
 def test_a_file_too_large_to_copy_is_named_and_its_edit_is_caught(project, monkeypatch, caplog):
     write_lazy(payoff="2" + " " * 5000)
-    monkeypatch.setattr(user_files, "MAX_COPIED_BYTES", 5000)
+    monkeypatch.setattr(file_copies, "MAX_COPIED_BYTES", 5000)
     train()
     assert "pay.csv is too large" in caplog.text and not list(Path("run").rglob("pay.csv"))
     Path("scale.py").write_text("FACTOR = 7")
@@ -178,7 +178,7 @@ def test_what_a_gymnasium_environment_reads_as_it_resets_is_found(project):
         "def make():\n"
         "    return Reads(gymnasium.make('CartPole-v1'))"
     )
-    found = survey(load_experiment("pole.py:make/ppo_discrete"), None)
+    found = find_dependencies(load_experiment("pole.py:make/ppo_discrete"))
     assert [file.name for file in found["task"].digests] == ["pole.py", "pay.csv"]
 
 
