@@ -1,18 +1,20 @@
 """Import a user's own modules, and again when anything that they read has changed.
 
 They go into a private package, so that two folders, or two versions of one folder, can each have a
-module of the same name.
+module of the same name. But a module that the running script has imported itself is shared with
+it, as the two may exchange classes or use one registry.
 """
 
 import builtins
 import contextlib
-import contextvars
 import functools
 import importlib
 import importlib.util
+import os
 import sys
 import sysconfig
-from collections.abc import Callable, Iterator, Sequence
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
 from types import CodeType, FrameType, ModuleType
@@ -48,7 +50,9 @@ _sources: dict[Path, Source] = {}
 _latest: dict[tuple[Path, ...], "Project"] = {}  # By the roots of their source.
 _projects: dict[str, "Project"] = {}  # By the name of their package.
 _aliases: set[str] = set()  # Plain names in `sys.modules` that stand for private modules.
-_from_disk = contextvars.ContextVar("from_disk", default=False)
+_isolating = threading.Event()
+# By the id of an imported module's spec, which a reload replaces: the spec, and its file as it was.
+_first_seen: dict[int, tuple[object, object]] = {}
 
 
 def load_file(path: Path) -> ModuleType:
@@ -66,7 +70,7 @@ def load_file(path: Path) -> ModuleType:
 
 def load_module(module: str) -> ModuleType | None:
     """None unless the module is the user's own."""
-    if not (_from_disk.get() and (file := module_file(module))):
+    if not (file := module_file(module)):
         return None
     return _current_project(Source((root_of(file, module),))).load(module)
 
@@ -93,13 +97,36 @@ def declare_source(file: Path, source: Source) -> None:
 
 
 @contextlib.contextmanager
-def from_disk() -> Iterator[None]:
-    """Within the block, a user's module is what its file says now, even if it was imported."""
-    token = _from_disk.set(True)
+def isolated() -> Iterator[None]:
+    """Within the block, no module is shared with the script."""
+    _isolating.set()
     try:
         yield
     finally:
-        _from_disk.reset(token)
+        _isolating.clear()
+
+
+def imported_from(files: Iterable[Path]) -> list[ModuleType]:
+    """The modules that the script has imported from these files, less those edited since."""
+    files = set(files)
+    tops = {part.removesuffix(".py") for file in files for part in file.parts}
+    imported = _imported_under(tops - set(_SHARED))
+    return [x for file, x in imported.items() if file in files and not _was_edited(file, x)]
+
+
+def _imported_under(tops: set[str]) -> dict[Path, ModuleType]:
+    """The script's own modules with these top-level names, by file."""
+    return {
+        Path(os.path.abspath(file)): module  # noqa: PTH100  A link keeps its own name.
+        for name, module in list(sys.modules.items())
+        if name.partition(".")[0] in tops and name not in _aliases
+        if (file := getattr(module, "__file__", None))
+    }
+
+
+def _was_edited(file: Path, module: ModuleType) -> bool:
+    now = _version(file)
+    return _first_seen.setdefault(id(module.__spec__), (module.__spec__, now))[1] != now
 
 
 def forget_modules() -> None:
@@ -146,6 +173,8 @@ class Project:
         self.entries: dict[str, Path] = {}  # The files that were loaded by their paths.
         self.versions: dict[Path, object] = {}  # Of the files that it imported or read.
         self.import_roots: list[Path] = []
+        self.private: set[str] = set()  # Top-level names, as in `shared`.
+        self.shared: set[str] = set()
         self.builtins = vars(builtins) | {"__import__": self._import}
         sys.modules[self.name] = importlib.util.module_from_spec(
             ModuleSpec(self.name, None, is_package=True)
@@ -153,16 +182,31 @@ class Project:
         _projects[self.name] = self
 
     def is_outdated(self) -> bool:
-        return any(_version(path) != seen for path, seen in list(self.versions.items()))
+        edited = any(_version(path) != seen for path, seen in list(self.versions.items()))
+        return edited or any(map(self._share, list(self.private)))
 
     def load(self, module: str) -> ModuleType:
-        return importlib.import_module(f"{self.name}.{module}")
+        is_private = module in self.entries or self.owns(module)
+        return importlib.import_module(f"{self.name}.{module}" if is_private else module)
 
     def owns(self, module: str) -> bool:
+        """Whether it imports a module privately. The answer for a name never changes."""
         top = module.partition(".")[0]
-        if f"{self.name}.{top}" in sys.modules and top not in self.entries:
-            return True
-        return _own_spec(top, self.source.roots) is not None
+        if top not in self.private | self.shared and _own_spec(top, self.source.roots):
+            (self.shared if self._share(top) else self.private).add(top)
+        return top in self.private
+
+    def _share(self, top: str) -> bool:
+        """Take up the script's own import of a module, if it is of the same, unedited files."""
+        theirs = getattr(sys.modules.get(top), "__spec__", None)
+        if theirs is None or top in _aliases or _isolating.is_set():
+            return False
+        ours, imported = _own_spec(top, self.source.roots), _imported_under({top})
+        is_same = ours and _places(ours) == _places(theirs)
+        if not is_same or any(_was_edited(file, module) for file, module in imported.items()):
+            return False
+        self.versions |= {file: _version(file) for file in imported}
+        return True
 
     def find_spec(self, module: str, package_path: Any) -> ModuleSpec | None:
         name = f"{self.name}.{module}"

@@ -19,7 +19,7 @@ from metaopt._utils.checks import UsageError
 from metaopt._utils.files import PARTIAL_SUFFIX
 from metaopt.config import catalogue, settings
 from metaopt.config.settings import Settings
-from metaopt.runs import user_files
+from metaopt.runs import script_changes, user_files
 from metaopt.runs.user_files import FOLDER, Dependencies, Record, has_digest, joined
 
 MAX_COPIED_BYTES = 100 * 2**20
@@ -99,7 +99,8 @@ def _locate(
     is_code, module = not path.startswith("env."), user_files.module_of(path, value)
     options = [Dependencies.at(place, record, module) for place in places]
     for needs in options:
-        if not needs.changed_files() and needs.workdir in (None, Path.cwd()):
+        is_intact = not (needs.changed_files() or script_changes.changed_names(needs))
+        if is_intact and needs.workdir in (None, Path.cwd()):
             if is_code:
                 user_modules.declare_source(needs.file, user_modules.Source(needs.roots, module))
             return needs.file, None

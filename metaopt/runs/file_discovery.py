@@ -12,9 +12,10 @@ from pathlib import Path
 import jax
 
 from metaopt._utils import file_access, plugins, user_modules
-from metaopt.config import settings, task_settings
+from metaopt.config import task_settings
 from metaopt.config.experiment import Experiment
-from metaopt.runs import file_copies, user_files
+from metaopt.runs import file_copies, script_changes, user_files
+from metaopt.runs.script_changes import quiet
 from metaopt.runs.user_files import Dependencies
 from metaopt.types import Environment
 
@@ -34,7 +35,7 @@ def find_dependencies(
     experiment: Experiment, env: Environment | None = None
 ) -> dict[str, Dependencies]:
     """What each setting that names a file needs. `env` is a task that was given as an object."""
-    flat = settings.flattened(experiment.to_settings())
+    flat = experiment.flat
     named = user_files.named(flat)
     code = [path for path in named if not path.startswith("env.")]
     seen = {path: _Accesses() for path in named}
@@ -60,20 +61,10 @@ def find_dependencies(
         # An option may hold a path that nothing reads. MuJoCo reads its models unseen.
         if path in (*code, "env.path") or file in read or file.suffix == ".xml":
             found[path] = _dependencies(file, user_files.module_of(path, flat[path]), seen[path])
+    script_changes.require_none(found)
     if task_builds:
         found["task"] = _with_unseen_reads(experiment, found["task"])
     return found
-
-
-@contextlib.contextmanager
-def _quiet() -> Iterator[None]:
-    """Warnings are given when the run itself is built."""
-    before = logging.root.manager.disable
-    logging.disable(logging.WARNING)
-    try:
-        yield
-    finally:
-        logging.disable(before)
 
 
 @contextlib.contextmanager
@@ -88,7 +79,8 @@ def _watching(accesses: _Accesses, ignored: Container[Path] = ()) -> Iterator[No
             elif path not in ignored:
                 accesses.read.append(path)
 
-    with _quiet(), file_access.listening(note), contextlib.suppress(Exception):
+    isolated, listening = user_modules.isolated(), file_access.listening(note)
+    with quiet(), isolated, listening, contextlib.suppress(Exception):
         yield
     accesses.roots += user_modules.import_roots()
 
@@ -165,7 +157,7 @@ def _error_from_copies(experiment: Experiment, needs: Dependencies) -> str | Non
     trial = dataclasses.replace(needs, workdir=Path.cwd())
     task = user_files.with_file("task", experiment.task, file_copies.mirrored(trial, {}))
     try:
-        with _quiet(), contextlib.chdir(file_copies.in_mirror(trial, Path.cwd())):
+        with quiet(), contextlib.chdir(file_copies.in_mirror(trial, Path.cwd())):
             _ = dataclasses.replace(experiment, task=task).make_env().spec
     except Exception as error:
         return str(error).replace(str(file_copies.in_mirror(trial, Path(needs.file.anchor))), "")

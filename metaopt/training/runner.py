@@ -11,7 +11,7 @@ from typing import Any
 
 import jax
 
-from metaopt._utils import checks, hardware, user_modules
+from metaopt._utils import checks, hardware
 from metaopt._utils.checks import UsageError
 from metaopt._utils.files import local_path
 from metaopt.bayes import solutions
@@ -84,7 +84,6 @@ def train(
         source = local_path(init) if init else None
         hardware.use_all_cores()
         changes = catalogue.with_seeds(overrides or {}, seeds)
-        context.enter_context(user_modules.from_disk())
         if (first_format := hosts.on_leader(lambda: _first_format(path))) is not None:
             context.enter_context(rules.of_format(first_format))
         if env is None:

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import jax
 
-from metaopt._utils import hardware, user_modules
+from metaopt._utils import hardware
 from metaopt._utils.checks import UsageError
 from metaopt._utils.files import write_atomically
 from metaopt.config import task_settings
@@ -58,7 +58,7 @@ def run_study(
         for m in study.members
     )
     study = dataclasses.replace(study, members=tuple(members))
-    with rules.of_format(first_format), user_modules.from_disk():
+    with rules.of_format(first_format):
         edited = _check(study, path, harmless_edit)
         if study.header.accelerator and jax.default_backend() == "cpu" and not study.changes:
             _LOG.warning("This study is sized for accelerators. --seeds and --set scale it down.")

@@ -1,8 +1,10 @@
 """Runs on a user's own files and objects, which may change, move or be gone."""
 
 import dataclasses
+import importlib
 import json
 import shutil
+import sys
 from pathlib import Path
 
 import jax
@@ -180,6 +182,72 @@ def test_what_a_gymnasium_environment_reads_as_it_resets_is_found(project):
     )
     found = find_dependencies(load_experiment("pole.py:make/ppo_discrete"))
     assert [file.name for file in found["task"].digests] == ["pole.py", "pay.csv"]
+
+
+@pytest.fixture
+def script_import(project, monkeypatch):
+    """Writes a module, and imports it as the user's script would."""
+    monkeypatch.syspath_prepend(project)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+
+    def write_and_import(name, text):
+        Path(f"{name}.py").write_text(text)
+        importlib.invalidate_caches()
+        return importlib.import_module(name)
+
+    yield write_and_import
+    for file in project.glob("*.py"):
+        sys.modules.pop(file.stem, None)
+
+
+BIASED = """
+import time
+from my_task import Lever
+BIAS, STARTED, _cache = 0.5, time.time_ns(), None
+def make():
+    global _cache
+    _cache = 1
+    return Lever(payoff=BIAS)
+"""
+
+
+def test_a_value_that_the_script_assigns_is_refused_and_never_reaches_a_run(script_import):
+    module = script_import("biased", BIASED)
+    module.make()
+    assert train(task="biased:make").env.payoff == 0.5
+    module.BIAS = 0.9
+    assert metaopt.make_env("biased:make").payoff == 0.9
+    assert Run("run").env.payoff == 0.5
+    for task in ("biased:make", "biased.py:make"):
+        with pytest.raises(metaopt.UsageError, match=r"biased\.BIAS is not what its file"):
+            train("other", task)
+    Path("biased.py").write_text(BIASED.replace("0.5", "0.7"))
+    assert metaopt.make_env("biased:make").payoff == 0.7
+
+
+def test_a_script_shares_classes_and_a_registry_with_the_task(script_import):
+    shared = script_import("levers", "from my_task import Lever\nKINDS = {}")
+    shared.KINDS["double"] = lambda: shared.Lever(payoff=2.0)
+    Path("task.py").write_text("import levers\ndef make():\n    return levers.KINDS['double']()")
+    assert type(metaopt.make_env("task.py:make")) is shared.Lever
+    assert train(task="task.py:make").env == shared.Lever(payoff=2.0)
+    assert list(Path("run/files").rglob("levers.py"))
+
+
+@pytest.mark.slow
+def test_an_environment_that_the_script_registers_with_gymnasium_trains(script_import, monkeypatch):
+    import gymnasium
+
+    monkeypatch.setitem(gymnasium.registry, "Pole-v0", None)
+    del gymnasium.registry["Pole-v0"]
+    text = (
+        "import gymnasium\nfrom gymnasium.envs.classic_control import CartPoleEnv\n"
+        "class Pole(CartPoleEnv):\n    pass\n"
+        "gymnasium.register('Pole-v0', Pole, max_episode_steps=5)"
+    )
+    script_import("poles", text)
+    Path("task.py").write_text("import gymnasium, poles\nmake = lambda: gymnasium.make('Pole-v0')")
+    assert train(task="task.py:make").env.spec.horizon == 5
 
 
 def test_a_study_is_refused_after_an_edit_even_between_its_runs(project):
