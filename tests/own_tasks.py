@@ -81,7 +81,7 @@ class Doors:
 
     def step(self, key, state, action):
         (door, time), opens = state, action < 2
-        reward = jnp.where(opens, action == door, -0.1)
+        reward = jnp.where(opens, (action == door).astype(jnp.float32), -0.1)
         return (door, time + 1), TimeStep.make(door, reward, opens, ~opens & (time >= 3))
 
     def optimal(self):

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 
 from metaopt._utils.checks import UsageError
 from metaopt._utils.fingerprints import notice_changes
+from metaopt.bayes.agent import BayesAgent
 from metaopt.types import Box, Discrete, Policy, Space, Spec
 
 _KINDS = {True: "predicts observations", False: "chooses actions"}
@@ -14,27 +15,29 @@ _KINDS = {True: "predicts observations", False: "chooses actions"}
 
 def check_fit(policy: Policy, spec: Spec, who: str = "the agent") -> None:
     notice_changes(policy.agent)
-    _check_interface(policy.agent, spec, who)
-    if isinstance(getattr(policy.agent, "spec", None), Spec) and policy.agent.spec == spec:  # type: ignore[attr-defined]
-        return
-    check_decision(policy, spec, who)
+    agent = BayesAgent.of(policy.agent)
+    _check_interface(agent, spec, who)
+    if agent.spec != spec:
+        check_decision(policy, spec, who)
 
 
 def check_decision(policy: Policy, spec: Spec, who: str = "the agent") -> None:
     jax.eval_shape(lambda traced: _check_decision(traced, spec, who), policy)
 
 
-def _check_interface(agent: Any, spec: Spec, who: str) -> None:
-    own = agent.spec if isinstance(getattr(agent, "spec", None), Spec) else None
-    predicts = bool(own.forecast) if own else getattr(agent, "predicts", None)
-    if isinstance(predicts, bool) and predicts != bool(spec.forecast):
+def _check_interface(agent: BayesAgent, spec: Spec, who: str) -> None:
+    if (predicts := agent.predicts) is not None and predicts != bool(spec.forecast):
         raise UsageError(
             f"{who.capitalize()} {_KINDS[predicts]}, but this is a "
             f"{'prediction' if spec.forecast else 'decision'} task, for an agent that "
             f"{_KINDS[not predicts]}."
         )
-    for part in ("observation", "action") if own else ():
-        ours, theirs = getattr(own, part), getattr(spec, part)
+    if agent.spec is None:
+        return
+    for part, ours, theirs in [
+        ("observation", agent.spec.observation, spec.observation),
+        ("action", agent.spec.action, spec.action),
+    ]:
         if _form(ours) != _form(theirs):
             raise UsageError(f"The {part} of {who} is {ours}, but the task's is {theirs}.")
 

@@ -15,7 +15,9 @@ from metaopt.analysis import episodes as shared
 from metaopt.analysis.agent_checks import check_fit
 from metaopt.analysis.episodes import EPISODES, Episode, discounted_mean, play
 from metaopt.analysis.gap import gaps_of
-from metaopt.bayes.optimum import Reference, optimum_of, regrets_along
+from metaopt.bayes.agent import BayesAgent, along, regrets
+from metaopt.bayes.base import Reference
+from metaopt.bayes.optimum import optimum_of
 from metaopt.capabilities import Capabilities
 from metaopt.types import Agent, Array, Discrete, Distribution, Environment, Key, Policy
 
@@ -63,7 +65,7 @@ def judge_for(env: Environment, reference: Policy) -> Policy | None:
     """The agent whose Q-values weigh decisions, where no arm's true mean does."""
     if env.spec.forecast or Capabilities(env).arm_means:
         return None
-    return reference if hasattr(reference.agent, "q_values") else optimum_of(env).policy
+    return reference if BayesAgent.of(reference.agent).has_q_values else optimum_of(env).policy
 
 
 def dissimilarity(
@@ -148,7 +150,7 @@ def shortfall_along(
     if history.means is not None:
         worth = history.means
     elif judge is not None:
-        worth = -regrets_along(judge, history.percepts)
+        worth = -along(regrets, judge, history.percepts)
     else:
         return jnp.full(history.mask.shape, jnp.nan)
     terms = discounted_mean(env, wanted, worth) - discounted_mean(env, made, worth)

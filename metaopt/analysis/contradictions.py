@@ -5,7 +5,6 @@ by that predictor's gap, and any player's return falls short of its first value 
 """
 
 from collections.abc import Mapping
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -16,7 +15,8 @@ from metaopt._utils.checks import UsageError
 from metaopt.analysis.episodes import Episode, discounts
 from metaopt.analysis.gap import at_cut_off
 from metaopt.analysis.statistics import mean_of
-from metaopt.types import Array, Environment, Memory, Params, Policy
+from metaopt.bayes.agent import BayesAgent
+from metaopt.types import Array, Environment, Policy
 
 # Together these keep noise, rounding and rare outcomes from raising a false alarm.
 _MIN_EPISODES, _STANDARD_ERRORS, _TOLERANCE = 30, 5.0, 1e-3
@@ -35,17 +35,13 @@ def evidence(env: Environment, optimal: Policy, episode: Episode) -> dict[str, A
     if env.spec.forecast:
         losses = env.spec.family.log_loss(decisions, episode.outcomes)
         return {"claimed": losses.sum(where=episode.mask)}
-    agent: Any = optimal.agent
-
-    def q_values(params: Params, memory: Memory) -> Array:
-        return jnp.asarray(agent.q_values(params, memory))
-
+    q_values = BayesAgent.of(optimal.agent).q_values
     first = jax.tree.map(lambda x: x[0], memories)
-    found = {
-        "claimed": q_values(optimal.params, first).max(),
-        "later": at_cut_off(lambda *at: q_values(*at).max(), optimal, episode),
-        "later_size": at_cut_off(lambda *at: jnp.abs(q_values(*at)).max(), optimal, episode),
+    later = {
+        "later": lambda *at: q_values(*at).max(),
+        "later_size": lambda *at: jnp.abs(q_values(*at)).max(),
     }
+    found = {"claimed": q_values(optimal.params, first).max()} | at_cut_off(later, optimal, episode)
     if episode.cut_off is None or episode.actions is None:
         return found
     step = episode.mask.sum() - 1

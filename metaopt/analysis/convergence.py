@@ -13,7 +13,8 @@ from scipy.spatial import distance
 from metaopt._utils.checks import UsageError
 from metaopt.analysis import behaviour
 from metaopt.analysis import episodes as shared
-from metaopt.bayes.optimum import Reference, optimum_of, with_horizon
+from metaopt.bayes.base import Reference, with_horizon
+from metaopt.bayes.optimum import optimum_of
 from metaopt.families import Family
 from metaopt.types import Array, Distribution, Environment, Key, Policy
 

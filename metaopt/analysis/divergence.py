@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 
 from metaopt.analysis.episodes import Scripted, each_episode, play
-from metaopt.bayes.optimum import regrets_along
+from metaopt.bayes.agent import along, regrets
 from metaopt.bayes.simple_agents import RandomActions
 from metaopt.types import Array, Environment, Key, Policy
 
@@ -31,8 +31,8 @@ def charge_for(env: Environment, optimal: Policy | None) -> Charge:
         return Charge()
     with jax.core.eval_context():
         probe = functools.partial(_worst_steps, env, optimal)
-        rewards, regrets = each_episode(probe, jax.random.key(0), _EPISODES, env.spec.horizon)
-    return Charge(float(rewards.min()), float(regrets.max()))
+        rewards, losses = each_episode(probe, jax.random.key(0), _EPISODES, env.spec.horizon)
+    return Charge(float(rewards.min()), float(losses.max()))
 
 
 def note(env: Environment, charge: Charge, has_gap: bool) -> str:
@@ -59,5 +59,5 @@ def _worst_steps(env: Environment, optimal: Policy | None, key: Key) -> tuple[Ar
     lowest = played.outcomes.min(where=sound, initial=0.0)
     if optimal is None:
         return lowest, jnp.zeros(())
-    regrets = regrets_along(optimal, played.percepts)[jnp.arange(len(actions)), actions]
-    return lowest, regrets.max(where=sound & jnp.isfinite(regrets), initial=0.0)
+    losses = along(regrets, optimal, played.percepts)[jnp.arange(len(actions)), actions]
+    return lowest, losses.max(where=sound & jnp.isfinite(losses), initial=0.0)

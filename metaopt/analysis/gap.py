@@ -1,8 +1,7 @@
 """The gap: how much an agent loses to the Bayes-optimal one, step by step."""
 
 import functools
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping
 
 import jax
 import jax.numpy as jnp
@@ -13,9 +12,11 @@ from metaopt._utils.fingerprints import fingerprint
 from metaopt.analysis.agent_checks import check_decision
 from metaopt.analysis.divergence import Charge, charge_for
 from metaopt.analysis.episodes import Episode, discounted_mean, discounts, play
-from metaopt.bayes.optimum import Optimum, optimum_of, regrets_along
+from metaopt.bayes.agent import along, regrets
+from metaopt.bayes.base import Optimum
+from metaopt.bayes.optimum import optimum_of
 from metaopt.bayes.policies import reference_players
-from metaopt.types import Array, Distribution, Environment, Key, Memory, Percept, Policy
+from metaopt.types import Array, Environment, Key, Memory, Params, Percept, Policy
 
 __all__ = ["gap_function", "reference_players"]
 
@@ -62,36 +63,29 @@ def _episode_gaps(env: Environment, content: str) -> Callable[[Policy, Charge, P
 def gaps_of(env: Environment, optimal: Policy, episode: Episode, charge: float = 0.0) -> Array:
     """The gaps [time] of the agent that played an episode.
 
-    They are 0 after its end, but for the `charge` for each step that it lost by diverging.
+    Prediction: KL(optimal ‖ agent) in nats. Decisions: γ^t (V − Σ_a π(a) Q(a)), whose sum is an
+    unbiased estimate of the return that the agent loses. They are 0 after the episode's end, but
+    for the `charge` for each step that it lost by diverging.
     """
-    gaps = gaps_along(env, optimal, episode.percepts, episode.decisions)
+    if env.spec.forecast:
+        best = rollout.replay(optimal, jax.random.key(0), episode.percepts)[1]
+        # Step by step, as a mixture's KL needs a large array for each.
+        gaps = jax.lax.map(lambda pair: env.spec.family.kl(*pair), (best, episode.decisions))
+    else:
+        gaps = discounted_mean(env, episode.decisions, along(regrets, optimal, episode.percepts))
     gaps = jnp.where(episode.mask, gaps, 0.0)
     if episode.lost is None:
         return gaps
     return gaps + jnp.where(episode.lost, discounts(env.spec.discount, len(gaps)) * charge, 0.0)
 
 
-def gaps_along(
-    env: Environment, optimal: Policy, percepts: Percept, decisions: Distribution
-) -> Array:
-    """The gaps [time] of any agent's decisions along one history.
-
-    Prediction: KL(optimal ‖ agent) in nats. Decisions: γ^t (V − Σ_a π(a) Q(a)), whose sum along
-    the agent's own histories is an unbiased estimate of the return that it loses.
-    """
-    if env.spec.forecast:
-        best = rollout.replay(optimal, jax.random.key(0), percepts)[1]
-        # Step by step, as a mixture's KL needs a large array for each.
-        return jax.lax.map(lambda pair: env.spec.family.kl(*pair), (best, decisions))
-    return discounted_mean(env, decisions, regrets_along(optimal, percepts))
-
-
 def at_cut_off(
-    function: Callable[[Any, Memory], Array], optimal: Policy, episode: Episode
-) -> Array:
-    """`function(params, belief)` where an episode was truncated, discounted. 0 if it was not."""
-    if episode.ending is None or episode.cut_off is None:
-        return jnp.zeros(())
+    functions: Mapping[str, Callable[[Params, Memory], Array]], optimal: Policy, episode: Episode
+) -> dict[str, Array]:
+    """Each `function(params, belief)` where an episode was truncated, discounted, and else 0."""
+    weight = episode.cut_off
+    if episode.ending is None or weight is None:
+        return dict.fromkeys(functions, jnp.zeros(()))
     key = jax.random.key(0)
 
     def step(memory: Memory, inputs: tuple[Percept, Array]) -> tuple[Memory, None]:
@@ -99,5 +93,5 @@ def at_cut_off(
         return rollout.select(running, optimal.observe(key, memory, percept), memory), None
 
     memory = jax.lax.scan(step, optimal.initial_memory(), (episode.percepts, episode.mask))[0]
-    value = function(optimal.params, optimal.observe(key, memory, episode.ending))
-    return jnp.where(episode.cut_off > 0, episode.cut_off * value, 0.0)
+    belief = optimal.params, optimal.observe(key, memory, episode.ending)
+    return {name: jnp.where(weight > 0, weight * f(*belief), 0.0) for name, f in functions.items()}

@@ -16,6 +16,7 @@ from metaopt._utils.keys import Purpose, key_for
 from metaopt.analysis import episodes as shared
 from metaopt.analysis.behaviour import comparable
 from metaopt.analysis.projection import as_vector
+from metaopt.bayes.agent import BayesAgent
 from metaopt.bayes.optimum import optimum_of
 from metaopt.bayes.solving import TooLargeError
 from metaopt.envs.registry import make_env
@@ -143,7 +144,7 @@ def _sampled(
         rewards=percepts.reward,
         beliefs=beliefs,
         mask=mask,
-        on_simplex=bool(getattr(optimal.agent, "belief_on_simplex", False)),
+        on_simplex=BayesAgent.of(optimal.agent).belief_on_simplex,
         skips_opening=skips_opening,
     )
 
@@ -203,8 +204,7 @@ class _Exploring:
 
 
 def _belief(optimal: Policy, memory: Memory) -> Array:
-    belief = getattr(optimal.agent, "belief", None)
-    return as_vector(belief(optimal.params, memory) if callable(belief) else memory)
+    return as_vector(BayesAgent.of(optimal.agent).belief(optimal.params, memory))
 
 
 def _after_each_step(env: Environment, played: shared.Episode) -> Percept:

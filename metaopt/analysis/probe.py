@@ -46,8 +46,8 @@ class Probe:
     def to_frame(self) -> "pd.DataFrame":
         import pandas as pd
 
-        names = ("error", "r2", "mse", "shuffled_error")
-        return pd.DataFrame([{name: getattr(self, name) for name in names}])
+        row = self.error, self.r2, self.mse, self.shuffled_error
+        return pd.DataFrame([row], columns=["error", "r2", "mse", "shuffled_error"])
 
     def __repr__(self) -> str:
         return (

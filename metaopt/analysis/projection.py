@@ -8,6 +8,7 @@ import numpy as np
 import scipy.linalg
 from jax.flatten_util import ravel_pytree
 
+from metaopt.bayes.agent import BayesAgent
 from metaopt.types import Array, Memory, Policy
 
 # A direction that varies less than this, relative to its entries, holds only float32 rounding.
@@ -27,8 +28,7 @@ def as_memory(policy: Policy, vector: Array) -> Memory:
 
     initial = policy.initial_memory()
     memory = jax.tree.map(cast, ravel_pytree(_floats(initial))[1](vector), initial)
-    nearest_valid = getattr(policy.agent, "nearest_valid", None)
-    return nearest_valid(memory) if nearest_valid else memory
+    return BayesAgent.of(policy.agent).nearest_valid(memory)
 
 
 def memory_size(policy: Policy) -> int:
@@ -78,9 +78,14 @@ class Projection(NamedTuple):
 
     def whiten(self, states: Array) -> Array:
         """States [..., size] as coordinates [..., components] of unit variance."""
-        rotated = jnp.matmul(states - self.mean, self.axes, precision="highest")
-        return rotated / jnp.where(self.scale == 0, jnp.inf, self.scale)
+        mean, scale = self._ranked_like(states)
+        rotated = jnp.matmul(states - mean, self.axes, precision="highest")
+        return rotated / jnp.where(scale == 0, jnp.inf, scale)
 
     def restore(self, coordinates: Array) -> Array:
         """The states with these coordinates, and with every other component at its mean."""
-        return self.mean + jnp.matmul(coordinates * self.scale, self.axes.T, precision="highest")
+        mean, scale = self._ranked_like(coordinates)
+        return mean + jnp.matmul(coordinates * scale, self.axes.T, precision="highest")
+
+    def _ranked_like(self, vectors: Array) -> list[Array]:
+        return [jax.lax.broadcast_to_rank(x, vectors.ndim) for x in (self.mean, self.scale)]

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from metaopt.bayes.optimum import Trust
+from metaopt.bayes.base import Trust
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -28,7 +28,9 @@ from metaopt.analysis.measures import Measure
 from metaopt.analysis.mistakes import Worst
 from metaopt.analysis.results import Result, Score
 from metaopt.analysis.statistics import mean_of
-from metaopt.bayes.optimum import Optimum, Supplied, Trust, optimum_of
+from metaopt.bayes.agent import BayesAgent
+from metaopt.bayes.base import Optimum, Trust
+from metaopt.bayes.optimum import Supplied, optimum_of
 from metaopt.bayes.policies import training_optimum
 from metaopt.envs.host_calls import original_errors
 from metaopt.envs.registry import make_env
@@ -262,7 +264,7 @@ class Scorer:
     def _check_optimum(self, name: str, samples: dict[str, np.ndarray]) -> None:
         if "claimed" in samples and (why := contradictions.contradiction(self._env, name, samples)):
             message = f"The supplied agent does not look optimal: {why}."
-            if not getattr(self._judges["gap"].agent, "approximate", False):
+            if not BayesAgent.of(self._judges["gap"].agent).approximate:
                 raise contradictions.ContradictionError(
                     f"{message} Mend it, or give it the attribute `approximate = True` to measure "
                     "the distance from it anyway. If outcomes are rare, play more episodes."
@@ -294,7 +296,7 @@ def _judge(
         if episode.lost is not None:
             found |= {"lost": episode.lost, "diverged": episode.lost[-1]}
         if trust in ("bounded", "supplied") and not env.spec.forecast:
-            found |= intervals.terms(env, judges["gap"], episode)
+            found |= intervals.terms(env, trust, judges["gap"], episode)
         if trust == "supplied":
             found |= contradictions.evidence(env, judges["gap"], episode)
         return found | {"total": episode.payoffs}

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import optax
 
 from metaopt._utils import checks
+from metaopt._utils.promotion import lenient_promotion
 from metaopt.networks.layers import Mlp
 from metaopt.types import Array, Environment, Key, Params
 
@@ -53,7 +54,9 @@ class StateMap:
 
             def step(carry: tuple, batch: Array) -> tuple[tuple, None]:
                 params, state = carry
-                updates, state = optimiser.update(jax.grad(loss)(params, batch), state)
+                gradients = jax.grad(loss)(params, batch)
+                with lenient_promotion():
+                    updates, state = optimiser.update(gradients, state)
                 return (optax.apply_updates(params, updates), state), None
 
             return jax.lax.scan(step, (initial, optimiser.init(initial)), rows)[0][0]

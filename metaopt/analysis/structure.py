@@ -277,15 +277,15 @@ def _simulate(
         errors, views = [], []
         for source, target in (0, 1), (1, 0):
             host, projection = sides[target]
-            live = projection.scale != 0
-            mapped = state_map.apply(maps[source], own[source]) * live
+            live = (projection.scale != 0).astype(jnp.float32)
+            mapped = state_map.apply(maps[source], own[source]) * live[None]
             implanted = jax.vmap(lambda key, x, host=host: host.decide(key, as_memory(host, x)))(
                 jax.random.split(jax.random.fold_in(key, 2), len(mapped)),
                 projection.restore(mapped).astype(jnp.float32),
             )
             squares = jnp.square(mapped - own[target]).sum(-1) / jnp.maximum(live.sum(), 1)
             output = shortfall_along(env, judge, history, decisions[source], implanted).sum()
-            errors.append([squares.sum(where=mask), output, mask.sum()])
+            errors.append([squares.sum(where=mask), output, mask.sum(dtype=jnp.float32)])
             views.append((view(own[source], decisions[source]), view(mapped, implanted)))
         return jnp.array(errors), views
 

@@ -155,5 +155,5 @@ def _beta_thompson(prior: np.ndarray, horizon: int) -> Partial:
 def _best_arm_chances(prior: Any, ratios: Any, cdf: Any, belief: Any) -> Any:
     counts = (belief - prior).round().astype(np.int32)
     entry = np.arange(len(prior)), counts[:, 0], counts[:, 1]
-    chances = (ratios[entry] * cdf[entry].prod(0)).sum(-1)
+    chances = (ratios[entry] * cdf[entry].prod(0)[None]).sum(-1)
     return chances / chances.sum()

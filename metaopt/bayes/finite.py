@@ -5,7 +5,8 @@ import dataclasses
 import jax
 import jax.numpy as jnp
 
-from metaopt.bayes.optimum import Bounds, Optimum, Values
+from metaopt.bayes.agent import BayesAgent
+from metaopt.bayes.base import Bounds, Optimum, Values
 from metaopt.bayes.simple_agents import Uniform, best_actions
 from metaopt.bayes.solving import as_table
 from metaopt.envs.finite.tabular import NEGLIGIBLE_WEIGHT
@@ -14,12 +15,13 @@ from metaopt.types import Array, Distribution, Key, Params, Percept, Policy
 
 
 @dataclasses.dataclass(frozen=True)
-class StatePlayer:
+class StatePlayer(BayesAgent):
     """Remembers the present state, one-hot. Its tables are those of endless play."""
 
     states: int
     belief_on_simplex = True
     predicts = False
+    has_q_values = True
 
     def initial_memory(self) -> Array:
         return jnp.zeros(self.states, jnp.float32)
@@ -35,6 +37,9 @@ class StatePlayer:
 
     def q_values(self, params: Params, memory: Array) -> Array:
         return params["values"][memory.argmax()] - self.regrets(params, memory)
+
+    def rounding(self, params: Params, memory: Array) -> Array:
+        return jnp.zeros((), jnp.float32)  # Its regrets were subtracted in float64.
 
     def later_loss(self, params: Params, memory: Array) -> Array:
         return params["stakes"][memory.argmax()]

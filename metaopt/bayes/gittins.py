@@ -149,7 +149,7 @@ def _bernoulli_indices(sizes: tuple, alpha: Array, beta: Array, discount: Array)
         guess = (1 - mean) * stray / (count * (1 - mean) + jnp.sqrt(count + 1) * stray + stray)
         start = jnp.zeros((), int), jnp.nan_to_num(guess), jnp.ones(mean.shape, bool)
         _, bonus, _ = jax.lax.while_loop(lambda c: c[2].any() & (c[0] < 40), improve, start)
-        return exact_mean + bonus
+        return exact_mean + bonus.astype(exact_mean.dtype)
 
     states = jnp.stack(jnp.broadcast_arrays(alpha, beta))
     total = states[0].size
@@ -176,7 +176,7 @@ def _newton_step(
 
     def edges(pulls: Array, centre: Array) -> Array:
         """Each row's mean less the retirement reward, if row 0 has `centre` successes."""
-        return (rows + centre - even(pulls)) / (count + pulls)
+        return (rows + centre[None] - even(pulls)[None]) / (count + pulls)[None]
 
     def play(pulls: Array, centre: Array, later: tuple[Array, ...]) -> tuple[Array, Array]:
         next_centre, next_gain, next_time = later
@@ -184,8 +184,8 @@ def _newton_step(
 
         def expected(values: Array, kept: Array) -> Array:
             values = jnp.concatenate([jnp.zeros_like(mean)[None], values, kept[None]])
-            values = jnp.where(next_centre > centre, values[:-1], values[1:])
-            return discount * (values[:-1] + (retirement + edge) * (values[1:] - values[:-1]))
+            values = jnp.where((next_centre > centre)[None], values[:-1], values[1:])
+            return discount * (values[:-1] + (retirement[None] + edge) * (values[1:] - values[:-1]))
 
         gain = edge + expected(next_gain, edges(pulls + 1, next_centre)[-1] * forever)
         return gain, 1 + expected(next_time, jnp.full_like(mean, forever))
@@ -196,13 +196,15 @@ def _newton_step(
         return earlier, (centre, jnp.maximum(gain, 0), jnp.where(gain > 0, time, 0))
 
     def step(done: Array, carry: tuple[Array, tuple]) -> tuple[Array, tuple]:
-        return settle(depth - done, carry[0], *play(depth - done, *carry))
+        pulls = (depth - done).astype(mean.dtype)
+        return settle(pulls, carry[0], *play(pulls, *carry))
 
-    centre = jnp.floor(even(depth))
-    last = settle(depth, centre, edges(depth, centre)[:-1] * forever, forever)
+    pulls = depth.astype(mean.dtype)
+    centre = jnp.floor(even(pulls))
+    last = settle(pulls, centre, edges(pulls, centre)[:-1] * forever, forever)
     centre, later = jax.lax.fori_loop(1, depth, step, last)
     gain, time = play(jnp.zeros((), mean.dtype), centre, later)
-    return jnp.where(rows[:-1] == -centre, gain / time, 0).sum(0)
+    return jnp.where(rows[:-1] == -centre[None], gain / time, 0).sum(0)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2, 3))
@@ -225,7 +227,7 @@ def _gaussian_indices(
         def option(x: Array) -> Array:
             z = shrink * later_boundary - x
             retired = forever * (norm.pdf(z) - x * norm.cdf(z))
-            kernel = norm.pdf(z[..., None] + shrink * offsets)
+            kernel = norm.pdf(z + shrink * offsets)
             return discount * (retired + shrink**2 * (kernel * weights * later_option).sum(-1))
 
         def newton(_: int, x: Array) -> Array:
@@ -233,8 +235,9 @@ def _gaussian_indices(
             return x - worth / slope
 
         boundary = jax.lax.fori_loop(0, 12, newton, later_boundary)
-        return (boundary, option(boundary + offsets)), -boundary / jnp.sqrt(n) / jnp.sqrt(n + 1)
+        options = jax.vmap(option)(boundary + offsets)
+        return (boundary, options), -boundary / jnp.sqrt(n) / jnp.sqrt(n + 1)
 
-    counts = count + jnp.arange(size + depth)
+    counts = count + jnp.arange(size + depth, dtype=count.dtype)
     last = jnp.zeros((), counts.dtype), jnp.zeros(nodes, counts.dtype)
     return jax.lax.scan(step, last, counts, reverse=True)[1][:size]

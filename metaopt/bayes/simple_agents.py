@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from metaopt._utils import lazy
+from metaopt.bayes.agent import BayesAgent
 from metaopt.rollout import select
 from metaopt.types import Agent, Array, Box, Discrete, Distribution, Key, Memory, Params, Percept
 
@@ -57,7 +58,7 @@ class RandomActions:
 
 
 @dataclasses.dataclass(frozen=True)
-class Unchanging:
+class Unchanging(BayesAgent):
     """Repeats another predictor's first prediction, and takes that one's parameters."""
 
     predictor: Agent

@@ -16,7 +16,8 @@ import numpy as np
 
 from metaopt._utils.checks import UsageError
 from metaopt._utils.files import write_atomically
-from metaopt.bayes.optimum import Optimum, Solution, optimum_of
+from metaopt.bayes.base import Optimum, Solution
+from metaopt.bayes.optimum import optimum_of
 from metaopt.bayes.solving import TooLargeError
 from metaopt.envs.pomdp.task import CarriedSolution
 from metaopt.types import Environment

@@ -10,7 +10,7 @@ import numpy as np
 
 from metaopt.analysis import statistics
 from metaopt.analysis.measures import TRAINING_RETURN, Measure
-from metaopt.bayes.optimum import Trust
+from metaopt.bayes.base import Trust
 from metaopt.config import settings
 
 if TYPE_CHECKING:

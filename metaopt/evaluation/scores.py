@@ -24,7 +24,8 @@ from metaopt.analysis.measures import GREEDY_RETURN, Measure
 from metaopt.analysis.results import Result
 from metaopt.analysis.scoring import InvalidDecisionError, Scorer
 from metaopt.analysis.statistics import mean_of
-from metaopt.bayes.optimum import Optimum, optimum_of
+from metaopt.bayes.base import Optimum
+from metaopt.bayes.optimum import optimum_of
 from metaopt.bayes.simple_agents import RandomActions
 from metaopt.bayes.solutions import stored_optimum
 from metaopt.capabilities import Capabilities

@@ -6,7 +6,8 @@ from typing import NamedTuple
 from metaopt._utils import checks
 from metaopt._utils.checks import UsageError
 from metaopt.analysis.episodes import MAX_EPISODES
-from metaopt.bayes.optimum import Bounds, optimum_of
+from metaopt.bayes.base import Bounds
+from metaopt.bayes.optimum import optimum_of
 from metaopt.bayes.solutions import carrying
 from metaopt.types import Environment
 

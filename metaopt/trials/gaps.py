@@ -9,12 +9,13 @@ import jax
 import numpy as np
 import pandas as pd
 
+from metaopt.bayes.agent import regrets
 from metaopt.bayes.expected import choice_chances
-from metaopt.bayes.optimum import optimum_of, regrets
+from metaopt.bayes.optimum import optimum_of
+from metaopt.bayes.policies import gittins_player
 from metaopt.bayes.solving import TooLargeError, in_float64
 from metaopt.bayes.stationary.bandit_players import Player
 from metaopt.bayes.stationary.gaussian_arms import GaussianArms
-from metaopt.bayes.stationary.optima import gittins_player
 from metaopt.envs.bandits import BanditTask
 from metaopt.types import Array, Policy
 

@@ -11,7 +11,7 @@ import pandas as pd
 from metaopt._utils import checks
 from metaopt._utils.checks import UsageError
 from metaopt._utils.subclasses import overridden
-from metaopt.bayes.stationary.optima import conjugate_arms
+from metaopt.bayes.policies import conjugate_arms
 from metaopt.envs import priors
 from metaopt.envs.bandits import BanditTask, UsualDiscount
 from metaopt.envs.registry import make_env

@@ -7,7 +7,7 @@ from scipy import special, stats
 
 from metaopt import UsageError, make_env
 from metaopt.analysis import behaviour, episodes
-from metaopt.bayes.policies import optimal_policy
+from metaopt.bayes.optimum import optimum_of
 from metaopt.bayes.stationary.bandit_players import Random
 from metaopt.types import Policy
 
@@ -25,8 +25,8 @@ def test_the_optimal_agent_does_not_differ_from_itself(task):
 
 def test_prediction_terms_match_enumeration():
     env = make_env("bernoulli_uniform")
-    other = optimal_policy(make_env("bernoulli_skewed"))
-    terms = behaviour.shortfall_by_step(env, optimal_policy(env), other, key(), episodes=20_000)
+    other = optimum_of(make_env("bernoulli_skewed")).policy
+    terms = behaviour.shortfall_by_step(env, optimum_of(env).policy, other, key(), episodes=20_000)
     exact = []
     for seen in range(20):  # Under Beta(1, 1), every count of ones is equally likely.
         ones = np.arange(seen + 1)
@@ -52,7 +52,7 @@ def test_bandit_dissimilarity_is_the_difference_of_returns():
 
 def test_examples_show_the_prediction_made_before_each_observation():
     env = make_env("gaussian_standard")
-    shown = behaviour.examples(env, optimal_policy(env), optimal_policy(env), key())
+    shown = behaviour.examples(env, optimum_of(env).policy, optimum_of(env).policy, key())
     seen = shown.history.outcomes
     count = np.arange(20)
     mean = (seen.cumsum(1) - seen) / (1 + count)

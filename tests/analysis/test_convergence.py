@@ -5,7 +5,8 @@ from scipy.spatial import distance
 
 from metaopt import make_env
 from metaopt.analysis import behaviour, convergence
-from metaopt.bayes.policies import optimal_policy, reference_players
+from metaopt.bayes.optimum import optimum_of
+from metaopt.bayes.policies import reference_players
 from metaopt.bayes.stationary.bandit_players import Random
 from metaopt.types import Policy
 
@@ -39,7 +40,7 @@ def test_players_are_their_cumulative_regrets_apart():
 
 def test_the_exponential_task_is_finite_out_to_30_steps():
     longer, reference = convergence.extended(make_env("exponential_broad"))
-    other = optimal_policy(make_env("exponential_peaked"))
+    other = optimum_of(make_env("exponential_peaked")).policy
     terms = behaviour.shortfall_by_step(longer, reference, other, jax.random.key(0))
     assert terms.shape == (30,) and np.isfinite(terms).all() and (terms > 0).all()
 

@@ -13,7 +13,8 @@ from metaopt.analysis.behaviour import dissimilarity
 from metaopt.analysis.scoring import Scorer
 from metaopt.analysis.state_maps import StateMap
 from metaopt.analysis.structure import compare_states
-from metaopt.bayes.optimum import Bounds, Optimum, optimum_of
+from metaopt.bayes.base import Bounds, Optimum
+from metaopt.bayes.optimum import optimum_of
 from metaopt.bayes.simple_agents import Uniform
 from metaopt.envs.prediction import PredictionTask
 from metaopt.envs.priors import Beta
@@ -139,6 +140,9 @@ def test_an_interval_holds_the_gap_when_the_optimum_is_only_bounded():
 
         def slack(self, params, memory):
             return 0.25
+
+        def later_loss(self, params, memory):
+            return 0.0
 
     class Bounded(Optimum):
         trust = "bounded"

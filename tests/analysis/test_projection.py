@@ -6,7 +6,7 @@ import pytest
 
 from metaopt import make_env
 from metaopt.analysis.projection import Projection, as_memory, as_vector
-from metaopt.bayes.policies import optimal_policy
+from metaopt.bayes.optimum import optimum_of
 from metaopt.types import Policy
 
 
@@ -43,7 +43,7 @@ def test_states_that_overflowed_give_nan():
 
 
 def test_a_negative_count_is_raised_to_the_prior():
-    policy = optimal_policy(make_env("bernoulli_skewed"))
+    policy = optimum_of(make_env("bernoulli_skewed")).policy
     assert as_memory(policy, jnp.array([-3.0, 7.5])).tolist() == [1.0, 7.5]
 
 

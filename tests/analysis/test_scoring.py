@@ -10,7 +10,8 @@ from scipy import stats
 
 import metaopt
 from metaopt.bayes.expected import expected_return
-from metaopt.bayes.policies import optimal_policy, reference_players
+from metaopt.bayes.optimum import optimum_of
+from metaopt.bayes.policies import reference_players
 from metaopt.envs.density import Density
 from metaopt.envs.likelihoods import Bernoulli, Gaussian
 from metaopt.envs.prediction import PredictionTask
@@ -116,7 +117,7 @@ def test_the_printed_table():
 
 def test_a_prior_by_quadrature_is_labelled_and_agrees_with_the_closed_form():
     env = PredictionTask(Density(Gaussian(), stats.norm.logpdf, -8, 8))
-    exact = optimal_policy(metaopt.make_env("gaussian_standard"))
+    exact = optimum_of(metaopt.make_env("gaussian_standard")).policy
     found = metaopt.score(exact, env, episodes=50, references=False)
     assert found.gap < 1e-5
     assert found.optimum == "numerical"
@@ -149,7 +150,7 @@ def test_out_of_distribution_with_a_longer_horizon():
 def test_the_training_bandits_optimum_plans_for_the_test_horizon():
     test_env = metaopt.make_env(BANDIT, horizon=30)
     found = metaopt.score(
-        optimal_policy(test_env), test_env, training_env=BANDIT, episodes=50, references=False
+        optimum_of(test_env).policy, test_env, training_env=BANDIT, episodes=50, references=False
     )
     assert found.training_gap == pytest.approx(0, abs=1e-9)
 

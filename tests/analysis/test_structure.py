@@ -51,7 +51,7 @@ class Forgetful:
         return jnp.zeros(2)
 
     def observe(self, params, key, memory, percept):
-        return jnp.array([percept.observation, memory[1] + 1])
+        return jnp.array([percept.observation.astype(memory.dtype), memory[1] + 1])
 
     def decide(self, params, key, memory):
         return distrax.Bernoulli(probs=(1 + memory[0].clip(0, 1)) / 3)

@@ -94,7 +94,7 @@ class Knowing(Always):
 
     def q_values(self, params, time):
         discount, pays = self.env.spec.discount, jnp.asarray(self.env.pays, jnp.float32)
-        left = jnp.maximum(self.end - time - 1, 0)
+        left = jnp.maximum(self.end - time.astype(jnp.float32) - 1, 0)
         return pays + pays.max() * discount * (1 - discount**left) / (1 - discount)
 
 

@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from metaopt.bayes.agent import BayesAgent
 from metaopt.bayes.pomdp.blocks import rounded_up
 from metaopt.bayes.pomdp.mixtures import sawtooth_weights
 from metaopt.bayes.pomdp.solver import Solution
@@ -74,11 +75,12 @@ def _likelihoods(model: Pomdp) -> np.ndarray:
 
 
 @dataclasses.dataclass(frozen=True)
-class Believer:
+class Believer(BayesAgent):
     """Remembers the posterior over states, and takes the action of the highest Q-value."""
 
     model: Pomdp
     belief_on_simplex = True
+    has_q_values = True
     predicts = False
 
     def initial_memory(self) -> Array:
@@ -90,7 +92,8 @@ class Believer:
         joint = tables.predict(memory)[percept.action] * likelihood
         # After what it held impossible, as on another task, it goes by the observation alone.
         posterior = self.nearest_valid(jnp.where(joint.any(), joint, likelihood))
-        first = self.nearest_valid(memory * (tables.first_symbols == percept.observation))
+        fits = tables.first_symbols == percept.observation
+        first = self.nearest_valid(jnp.where(fits, memory, 0))
         seen = memory if self.model.seen_at_start is None else first
         return jnp.where(percept.first, seen, posterior)
 
@@ -160,14 +163,14 @@ class Lookahead(Believer):
         gains = _mean(memory, jnp.maximum(params["rewards"], 0)).max()
         size = gains - self._centred_value(params, memory)
         share = (8 + self.model.states**0.5) * np.finfo(np.float32).eps
-        centring = 16 * np.finfo(np.float64).eps * _mean(memory, jnp.abs(params["baseline"]))
+        centring = 16 * float(np.finfo(np.float64).eps) * _mean(memory, jnp.abs(params["baseline"]))
         return 2 * float(share) * size + centring
 
     def slack(self, params: Params, memory: Array) -> Array:
         """At least V* − V̂: the sawtooth upper bound less V̂."""
         q_values, points = params["state_q_values"], params["points"]
         weights = sawtooth_weights(memory, points)
-        rests = _mean(memory - weights[:, None] * points, q_values)
+        rests = _mean(memory[None] - weights[:, None] * points, q_values)
         mixtures = weights * params["point_values"] + rests.max(1)
         upper = jnp.minimum(mixtures.min(), _mean(memory, q_values).max())
         slack = jnp.maximum(upper - self._centred_value(params, memory), 0)
@@ -180,7 +183,7 @@ class Lookahead(Believer):
 
 
 @dataclasses.dataclass(frozen=True)
-class Memoryless:
+class Memoryless(BayesAgent):
     """Draws from its parameters [observation, action], by the latest observation alone."""
 
     predicts = False

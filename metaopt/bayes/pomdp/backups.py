@@ -18,7 +18,8 @@ def argmax(scores: Array) -> tuple[Array, Array]:
     """The first largest score along the last axis: its place, and itself."""
     # On a CPU, two plain reductions are several times faster than `jnp.argmax`.
     best, count = scores.max(-1), scores.shape[-1]
-    places = jnp.where(scores == best[..., None], jnp.arange(count, dtype=jnp.int32), count - 1)
+    numbers = jax.lax.broadcasted_iota(jnp.int32, scores.shape, scores.ndim - 1)
+    places = jnp.where(scores == best[..., None], numbers, count - 1)
     return places.min(-1), best
 
 
@@ -35,7 +36,8 @@ def _best(beliefs: Array, vectors: Array, count: Array) -> tuple[Array, Array]:
     def compare(tile: Array, so_far: tuple[Array, Array]) -> tuple[Array, Array]:
         first = tile * _TILE
         scores = beliefs @ jax.lax.dynamic_slice_in_dim(vectors, first, _TILE).T
-        choice, value = argmax(jnp.where(first + jnp.arange(_TILE) < count, scores, -jnp.inf))
+        filled = first + jnp.arange(_TILE, dtype=jnp.int32) < count
+        choice, value = argmax(jnp.where(filled[None], scores, -jnp.inf))
         return jnp.where(value > so_far[1], first + choice, so_far[0]), jnp.fmax(value, so_far[1])
 
     none = jnp.zeros(len(beliefs), jnp.int32), jnp.full(len(beliefs), -jnp.inf, beliefs.dtype)

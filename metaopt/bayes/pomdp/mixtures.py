@@ -31,12 +31,13 @@ def _simplex(beliefs: Array, points: Array, gains: Array) -> tuple[Array, Array,
     count, states = beliefs.shape
     columns = jnp.concatenate([jnp.eye(states), points])
     gains = jnp.concatenate([jnp.zeros(states), gains])
-    ruled_out = ((beliefs == 0) @ columns.T > 0) & (jnp.arange(len(columns)) >= states)
-    usable_gains = jnp.where(ruled_out, -jnp.inf, gains)
+    is_point = jnp.arange(len(columns)) >= states
+    ruled_out = ((beliefs == 0).astype(beliefs.dtype) @ columns.T > 0) & is_point[None]
+    usable_gains = jnp.where(ruled_out, -jnp.inf, gains[None])
     negligible = 1e-12 * gains.max()
 
     def exchange(basis: Array, weights: Array, inverse: Array, entering: Array) -> tuple:
-        direction = (inverse * columns[entering]).sum(-1)
+        direction = (inverse * columns[entering][None]).sum(-1)
         room = jnp.where(direction > _SMALLEST_PIVOT, weights / direction, jnp.inf)
         leaving = room.argmin()
         leaves = jnp.arange(states) == leaving
@@ -44,7 +45,7 @@ def _simplex(beliefs: Array, points: Array, gains: Array) -> tuple[Array, Array,
         return (
             jnp.where(leaves, entering, basis),
             jnp.maximum(weights - factors * weights[leaving], 0),
-            inverse - factors[:, None] * inverse[leaving],
+            inverse - factors[:, None] * inverse[leaving][None],
         ), jnp.isfinite(room[leaving])
 
     def pivot(carry: tuple) -> tuple:
@@ -71,7 +72,7 @@ def _simplex(beliefs: Array, points: Array, gains: Array) -> tuple[Array, Array,
 def sawtooth_weights(belief: Array, points: Array) -> Array:
     """For each of `points` [point, state], the largest weight that fits under the belief."""
     tiny = jnp.finfo(belief.dtype).tiny
-    return 1 / jnp.maximum((points * (1 / jnp.maximum(belief, tiny))).max(-1), 1)
+    return 1 / jnp.maximum((points * (1 / jnp.maximum(belief, tiny))[None]).max(-1), 1)
 
 
 @jax.jit

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from metaopt.bayes import optimum
+from metaopt.bayes import base
 from metaopt.bayes.pomdp import agents, solver
 from metaopt.bayes.pomdp.budget import Budget
 from metaopt.bayes.pomdp.dynamics import Dynamics
@@ -28,40 +28,37 @@ _QMDP_WORK = 4e9
 _LOG = logging.getLogger(__name__)
 
 
-class PomdpOptimum(optimum.Optimum):
+class PomdpOptimum(base.Optimum):
     """Values are those of an endless episode, so they do not depend on the task's horizon."""
 
     env: PomdpTask
-    trust: optimum.Trust = "bounded"
+    trust: base.Trust = "bounded"
     outlasts_horizon = True
     names = ("optimal", "qmdp", "memoryless", "random")
 
     def fingerprint(self) -> str:
         return hashlib.sha256(f"{_LAYOUT_VERSION} {self.env.model.digest}".encode()).hexdigest()
 
-    def solve(self, seconds: float | None) -> optimum.Solution:
+    def solve(self, seconds: float | None) -> base.Solution:
         found = solver.solve(self.env.model, seconds)._asdict()
         found |= {} if seconds is None else {"seconds": seconds}
         return {name: np.asarray(value) for name, value in found.items()}
 
     @functools.cached_property
-    def solution(self) -> optimum.Solution:
+    def solution(self) -> base.Solution:
         carried = self.env.solution
         if carried is not None and carried.fingerprint == self.fingerprint():
             return carried.arrays
         return self.solve(None)
 
-    def bounds(self) -> optimum.Bounds:
-        return optimum.Bounds(float(self.solution["lower"]), float(self.solution["upper"]))
+    def bounds(self) -> base.Bounds:
+        return base.Bounds(float(self.solution["lower"]), float(self.solution["upper"]))
 
     def optimal_policy(self) -> Policy:
         model = self.env.model
         arrays: dict[str, Any] = {k: x for k, x in self.solution.items() if k != "seconds"}
         worst = worst_values(Dynamics(model, Budget()))
         return agents.lookahead_policy(model, solver.Solution(**arrays), worst)
-
-    def policy_for_horizon_of(self, test_env: object) -> Policy | None:
-        return self.policy
 
     @property
     def episodes(self) -> int:
@@ -81,7 +78,7 @@ class PomdpOptimum(optimum.Optimum):
             "memoryless": Policy(agents.Memoryless(), as_table(best_memoryless(model)[0])),
         } | random
 
-    def values(self) -> optimum.Values:
+    def values(self) -> base.Values:
         model, lower, seconds = self.env.model, self.bounds().lower, None
         if "seconds" in self.solution:
             seconds = max(_SHARE_FOR_A_REFERENCE * float(self.solution["seconds"]), _LEAST_SECONDS)
@@ -96,8 +93,8 @@ class PomdpOptimum(optimum.Optimum):
         dynamics = Dynamics(model, Budget(seconds, _QMDP_WORK))
         returns = qmdp_returns(dynamics, self.solution["vectors"])
         if not returns.size:
-            return optimum.Values(f"{method} too slow to simulate", {"optimal": lower} | exact)
-        return optimum.Values(
+            return base.Values(f"{method} too slow to simulate", {"optimal": lower} | exact)
+        return base.Values(
             f"{method} from {len(returns)} simulated episodes",
             {"optimal": lower, "qmdp": float(returns.mean())} | exact,
             {"qmdp": float(returns.std(ddof=1) / np.sqrt(len(returns)))},

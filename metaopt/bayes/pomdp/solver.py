@@ -9,10 +9,9 @@ from metaopt._utils import checks
 from metaopt.bayes.pomdp.budget import DEFAULT_WORK, Budget
 from metaopt.bayes.pomdp.dynamics import Dynamics, largest, stacked
 from metaopt.bayes.pomdp.informed import InformedBound
-from metaopt.bayes.pomdp.lower import LowerBound
+from metaopt.bayes.pomdp.lower import LowerBound, Walkers
 from metaopt.bayes.pomdp.paths import needed_vectors
 from metaopt.bayes.pomdp.upper import UpperBound
-from metaopt.bayes.pomdp.walkers import Walkers
 from metaopt.bayes.solving import TooLargeError
 from metaopt.envs.pomdp.model import Pomdp
 

@@ -59,7 +59,6 @@ class WholeTreePredictor(_TreePredictor):
         return WholeTree(nodes, jnp.append(symbol.astype(memory.recent.dtype), memory.recent)[:-1])
 
     def nearest_valid(self, memory: WholeTree) -> WholeTree:
-        """Project any finite memory to one that `decide` accepts. Reachable ones are unchanged."""
         nodes = memory.nodes._replace(counts=jnp.maximum(memory.nodes.counts, 0))
         return WholeTree(nodes, jnp.clip(jnp.round(memory.recent), 0, 1))
 
@@ -98,7 +97,6 @@ class VisitedPathsPredictor(_TreePredictor):
         )
 
     def nearest_valid(self, memory: Visits) -> Visits:
-        """Project any finite memory to one that `decide` accepts. Reachable ones are unchanged."""
         symbols = jnp.clip(jnp.round(memory.symbols), 0, 1)
         return Visits(symbols, memory.log_odds, jnp.round(memory.time))
 

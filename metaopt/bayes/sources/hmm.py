@@ -37,7 +37,6 @@ class ForwardPredictor(Predictor):
         return _product(posterior, moves[0] if len(moves) == 1 else moves[symbol])
 
     def nearest_valid(self, memory: Array) -> Array:
-        """Project any finite memory to one that `decide` accepts. Reachable ones are unchanged."""
         return normalised(jnp.maximum(memory, 0), 1)
 
 

@@ -3,12 +3,11 @@
 import jax
 import numpy as np
 
-from metaopt.bayes.optimum import Optimum, Values
+from metaopt.bayes.base import Optimum, Values
 from metaopt.bayes.sources import context_tree
-from metaopt.bayes.sources.counting import Counting
 from metaopt.bayes.sources.enumeration import expected_log_loss
 from metaopt.bayes.sources.hmm import ForwardPredictor
-from metaopt.bayes.sources.predictor import Predictor
+from metaopt.bayes.sources.predictor import Counting, Predictor
 from metaopt.bayes.sources.switching import PartitionTreePredictor, RunLengthPredictor
 from metaopt.types import Policy
 

@@ -1,4 +1,4 @@
-"""What the predictors of all sources share."""
+"""What the predictors of all sources share, and the simplest of them."""
 
 import abc
 import dataclasses
@@ -7,13 +7,15 @@ from typing import Any
 import distrax
 import jax
 import jax.numpy as jnp
+import numpy as np
 
+from metaopt.bayes.agent import BayesAgent
 from metaopt.bayes.solving import as_table
 from metaopt.types import Array, Distribution, Key, Memory, Params, Percept, Policy
 
 
 @dataclasses.dataclass(frozen=True)
-class Predictor(abc.ABC):
+class Predictor(BayesAgent, abc.ABC):
     """An agent that predicts symbols. It computes in the precision of the memory it is given."""
 
     predicts = True
@@ -49,6 +51,28 @@ class Predictor(abc.ABC):
         if len(logs) == 2:
             return distrax.Bernoulli(logits=logs[1] - logs[0], dtype=jnp.int32)
         return distrax.Categorical(logits=logs, dtype=jnp.int32)
+
+
+@dataclasses.dataclass(frozen=True)
+class Counting(Predictor):
+    """Predicts each symbol in proportion to its count plus a pseudo-count.
+
+    It counts the last `window` symbols, or with None the whole episode.
+    """
+
+    pseudo_counts: tuple[float, ...]
+    window: int | None = None
+
+    def prior(self) -> Memory:
+        return np.zeros((1 if self.window is None else self.window, len(self.pseudo_counts)))
+
+    def chances(self, params: Params, memory: Array) -> Array:
+        counts = memory.sum(0) + jnp.asarray(self.pseudo_counts, memory.dtype)
+        return counts / counts.sum()
+
+    def absorb(self, params: Params, memory: Array, symbol: Array) -> Array:
+        seen = jax.nn.one_hot(symbol[None], len(self.pseudo_counts), dtype=memory.dtype)
+        return memory + seen if self.window is None else jnp.concatenate([seen, memory])[:-1]
 
 
 def normalised(weights: Array, otherwise: Any) -> Array:

@@ -40,7 +40,6 @@ class _SegmentPredictor(Predictor):
         return jnp.where(bin_of == jnp.arange(bins)[:, None], memory.weights, 0).sum(-1)
 
     def nearest_valid(self, memory: Segments) -> Segments:
-        """Project any finite memory to one that `decide` accepts. Reachable ones are unchanged."""
         memory = memory._replace(time=jnp.maximum(jnp.round(memory.time), 0))
         return memory._replace(
             weights=normalised(jnp.maximum(memory.weights, 0), 1),

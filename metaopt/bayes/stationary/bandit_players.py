@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.ndimage import map_coordinates
 
+from metaopt.bayes.agent import BayesAgent
 from metaopt.bayes.simple_agents import best_actions
 from metaopt.bayes.stationary import conjugate
 from metaopt.bayes.stationary.gaussian_arms import GaussianArms
@@ -21,7 +22,7 @@ _TIED_REGRET = 1e-10
 
 
 @dataclasses.dataclass(frozen=True)
-class Player:
+class Player(BayesAgent):
     """Pulls the arm with the highest score, and splits ties evenly."""
 
     arms: Arms
@@ -53,7 +54,7 @@ class Player:
 
     def observe(self, params: Params, key: Key, memory: Array, percept: Percept) -> Array:
         pulled = (jnp.arange(len(self.arms)) == percept.action) & ~percept.first
-        posterior = self.family.posterior(memory, self.family.statistics(percept.reward))
+        posterior = self.family.posterior(memory, self.family.statistics(percept.reward)[None])
         return jnp.where(pulled[:, None], posterior, memory)
 
     def decide(self, params: Params, key: Key, memory: Array) -> Distribution:
@@ -64,11 +65,6 @@ class Player:
         raise NotImplementedError
 
     def nearest_valid(self, memory: Array) -> Array:
-        """Project any finite memory to one that `decide` accepts.
-
-        α, β and precisions are raised to at least the prior's. Nothing is rounded, and a memory
-        that the player can reach is unchanged.
-        """
         return conjugate.project(self.family, memory, self.initial_memory())
 
     def _pulls(self, memory: Array) -> Array:
@@ -130,7 +126,7 @@ class Gittins(Player):
         else:
             counts = list((memory - self.initial_memory()).T)
         distinct = list(dict.fromkeys(self.arms))
-        tables = jnp.array([distinct.index(arm) for arm in self.arms])
+        tables = jnp.array([distinct.index(arm) for arm in self.arms], memory.dtype)
         entry = map_coordinates(params, [tables, *counts], order=1, mode="nearest")
         return self.family.mean(memory) + entry / self.weight(memory)
 
@@ -143,6 +139,8 @@ class Gittins(Player):
 
 class Optimal(Player):
     """Maximises the task's own objective. `params` is a Bernoulli or a Gaussian optimum."""
+
+    has_q_values = True
 
     def scores(self, params: Params, key: Key, memory: Array) -> Array:
         return -jnp.maximum(params.regrets(memory), _TIED_REGRET * self.scale)
@@ -172,15 +170,12 @@ class _OneOf:
         return self.agents[0].initial_memory()
 
     def observe(self, params: Params, key: Key, memory: Array, percept: Percept) -> Array:
-        return self._call("observe", params, key, memory, percept)
+        return _switch([agent.observe for agent in self.agents], params, key, memory, percept)
 
     def decide(self, params: Params, key: Key, memory: Array) -> Distribution:
-        return self._call("decide", params, key, memory)
+        return _switch([agent.decide for agent in self.agents], params, key, memory)
 
-    def _call(self, method: str, params: Params, *args: Any) -> Any:
-        chosen, each = params
-        branches = [
-            functools.partial(getattr(agent, method), own)
-            for agent, own in zip(self.agents, each, strict=True)
-        ]
-        return jax.lax.switch(chosen, branches, *args)
+
+def _switch(methods: list[Any], params: Params, *args: Any) -> Any:
+    chosen, each = params
+    return jax.lax.switch(chosen, list(map(functools.partial, methods, each)), *args)

@@ -138,7 +138,7 @@ def _induce(
         # A block that overhangs its step repeats the step's last state.
         within = jnp.minimum(offset + jnp.arange(width, dtype=jnp.int32), size - 1)
         counts = jnp.diff(totals[within], prepend=0, append=time).reshape(width, arms, 2)
-        belief = prior + counts
+        belief = prior[None] + counts.astype(prior.dtype)
         later = values.at[start + size + successors[within]].get(mode="fill", fill_value=0)
         won, lost = jnp.moveaxis(discount * later.reshape(width, arms, 2), -1, 0)
         q = lost + BetaBernoulli().mean(belief) * (1 + won - lost)

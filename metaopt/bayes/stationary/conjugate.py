@@ -43,14 +43,15 @@ class DirichletCategorical:
         return jax.nn.one_hot(observation, self.size, dtype=jnp.float32)
 
     def posterior(self, belief: Any, data: Array) -> Array:
-        return belief + data
+        return belief + jax.lax.broadcast_to_rank(data, belief.ndim)
 
     def predictive(self, belief: Array) -> Distribution:
         return lazy.distrax.Categorical(probs=belief, dtype=jnp.int32)
 
     def log_evidence(self, belief: Any, data: Array) -> Array:
         """The log probability of the data, less a term that no prior affects."""
-        return _log_rising(belief, data).sum(-1) - _log_rising(belief.sum(-1), data.sum())
+        each = _log_rising(belief, jax.lax.broadcast_to_rank(data, belief.ndim))
+        return each.sum(-1) - _log_rising(belief.sum(-1), data.sum())
 
 
 @dataclasses.dataclass(frozen=True)
@@ -81,7 +82,7 @@ class GammaExponential:
         return jnp.stack([jnp.ones_like(observation), observation]).astype(jnp.float32)
 
     def posterior(self, belief: Any, data: Array) -> Array:
-        return belief + data
+        return belief + jax.lax.broadcast_to_rank(data, belief.ndim)
 
     def predictive(self, belief: Array) -> Distribution:
         return lazy.distributions.Lomax(belief[..., 0], belief[..., 1])
@@ -151,4 +152,5 @@ def belief_of(prior: priors.Conjugate) -> np.ndarray:
 
 def project(family: Family | GaussianArms, memory: Array, initial: Array) -> Array:
     """Raise each entry that can only grow to at least its initial value."""
-    return jnp.where(family.signed, memory, jnp.maximum(memory, initial)).astype(jnp.float32)
+    signed = np.broadcast_to(family.signed, memory.shape)
+    return jnp.where(signed, memory, jnp.maximum(memory, initial)).astype(jnp.float32)

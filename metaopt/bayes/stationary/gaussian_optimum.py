@@ -124,7 +124,8 @@ def _induce(
     walk = jnp.where(walk > 0, walk, jnp.where(start == 0, 1, jnp.abs(start)))
     spacing = 2 * _REACH * walk / _POINTS
     # The optimum is in doubt only around 0. Another player's value matters only around the start.
-    d = (jnp.arange(_POINTS) - _POINTS // 2) * spacing + (0.0 if choose is None else start)
+    places = jnp.arange(_POINTS, dtype=walk.dtype) - _POINTS // 2
+    d = places * spacing + (0.0 if choose is None else start)
     frequencies = 2 * jnp.pi * np.fft.rfftfreq(_POINTS) / spacing
     means, cone = jnp.stack([d, -d]) / 2, _half_distance(d, walk)
     powers = jnp.cumprod(jnp.full(horizon - 1, discount))
@@ -133,12 +134,13 @@ def _induce(
     def update(rests: Array, state: Array) -> tuple[Array, tuple]:
         # `rests` [pulls of arm 0, point] turns in place from the next step's values to this one's.
         time, first_pulls = state
-        pulls = jnp.stack([first_pulls, time - first_pulls])
+        pulls = jnp.stack([first_pulls, time - first_pulls]).astype(first.dtype)
         belief = first.at[:, 1].add(pulls / arms.pulls_per_tally)
         move = arms.variance_of_move(belief, 1)[:, None]
         later = jnp.stack([rests[first_pulls + 1], rests[first_pulls]])
-        smoothed = jnp.fft.irfft(jnp.fft.rfft(later) * jnp.exp(-move * frequencies**2 / 2))
-        widened = _half_distance(d, jnp.sqrt(walk**2 + move)) - cone
+        spectrum, damping = jnp.fft.rfft(later), jnp.exp(-move * frequencies[None] ** 2 / 2)
+        smoothed = jnp.fft.irfft(spectrum * damping.astype(spectrum.dtype))
+        widened = _half_distance(d[None], jnp.sqrt(walk**2 + move)) - cone[None]
         excess = discount * smoothed + later_time[time] * widened
         if choose is None:
             value = (means + excess).max(0)

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from metaopt._utils import lazy
+from metaopt.bayes.agent import BayesAgent
 from metaopt.bayes.stationary import conjugate
 from metaopt.envs import priors
 from metaopt.envs.density import Density
@@ -17,7 +18,7 @@ _EXPONENTIAL_SHAPE = 2.0**20
 
 
 @dataclasses.dataclass(frozen=True)
-class _Predictor:
+class _Predictor(BayesAgent):
     prior: priors.Prior
     predicts = True
 
@@ -33,11 +34,6 @@ class _Predictor:
         return jnp.where(percept.first, memory, absorbed)
 
     def nearest_valid(self, memory: Array) -> Array:
-        """Project any finite memory to one that `decide` accepts.
-
-        Counts, precisions and sums of positive observations are raised to at least their
-        initial values. Nothing is rounded, and a memory that the agent can reach is unchanged.
-        """
         return conjugate.project(self.family, memory, self.initial_memory())
 
     def _absorb(self, memory: Array, data: Array) -> Array:

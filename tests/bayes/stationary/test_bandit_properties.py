@@ -12,8 +12,9 @@ from scipy import stats
 import metaopt
 from metaopt.analysis.gap import gap_function
 from metaopt.bayes import gittins
+from metaopt.bayes.agent import regrets
 from metaopt.bayes.expected import expected_return
-from metaopt.bayes.optimum import optimum_of, regrets
+from metaopt.bayes.optimum import optimum_of
 from metaopt.types import Percept
 
 KEY = jax.random.key(0)
