@@ -1,6 +1,6 @@
 """An agent's memory as a vector, and as whitened principal components."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -8,11 +8,15 @@ import numpy as np
 import scipy.linalg
 from jax.flatten_util import ravel_pytree
 
+from metaopt._utils import checks
+from metaopt._utils.checks import UsageError
 from metaopt.bayes.agent import BayesAgent
 from metaopt.types import Array, Memory, Policy
 
 # A direction that varies less than this, relative to its entries, holds only float32 rounding.
 _ROUNDING = 1e-5
+MIN_EPISODES = 10
+MAX_STATE_SIZE, MAX_STATE_NUMBERS = 8192, 2**27
 
 
 def as_vector(memory: Memory) -> Array:
@@ -33,6 +37,30 @@ def as_memory(policy: Policy, vector: Array) -> Memory:
 
 def memory_size(policy: Policy) -> int:
     return sum(x.size for x in jax.tree.leaves(jax.eval_shape(policy.agent.initial_memory)))
+
+
+def read_states(mask: Any, **arrays: Any) -> tuple[list[np.ndarray], np.ndarray]:
+    """Check a user's arrays or tensors, and give them the shapes [episode, time, size]."""
+    found = {name: _as_numpy(values, np.float32) for name, values in arrays.items()}
+    shapes = {name: values.shape for name, values in found.items()}
+    lead = next(iter(shapes.values()))[:2]
+    if any(len(shape) < 3 or shape[:2] != lead or 0 in shape for shape in shapes.values()):
+        got = " and ".join(f"{name} {shape}" for name, shape in shapes.items())
+        raise UsageError(f"Expected arrays [episode, time, size] of the same episodes, got {got}.")
+    checks.count(MIN_EPISODES, episodes=lead[0])
+    mask = np.ones(lead, bool) if mask is None else _as_numpy(mask, bool)
+    if mask.shape != lead or not mask.any(1).all():
+        raise UsageError(f"mask must have the shape {lead}, and a step in every episode.")
+    for name, values in found.items():
+        if not np.isfinite(values[mask]).all():
+            raise UsageError(f"{name} holds NaN or infinity.")
+    return [values.reshape(*lead, -1) for values in found.values()], mask
+
+
+def _as_numpy(values: Any, dtype: type) -> np.ndarray:
+    if hasattr(values, "detach"):  # A tensor may be on a GPU, or carry gradients.
+        values = values.detach().cpu().float()
+    return np.asarray(values, dtype)
 
 
 def _floats(memory: Memory) -> Memory:

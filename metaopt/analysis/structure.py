@@ -14,15 +14,20 @@ import numpy as np
 from metaopt._utils.checks import UsageError
 from metaopt.analysis import episodes as shared
 from metaopt.analysis.behaviour import comparable, judge_for, outputs_of, shortfall_along
-from metaopt.analysis.hidden_states import as_episodes
-from metaopt.analysis.projection import Projection, as_memory, as_vector, memory_size
+from metaopt.analysis.projection import (
+    MAX_STATE_NUMBERS,
+    MAX_STATE_SIZE,
+    Projection,
+    as_memory,
+    as_vector,
+    memory_size,
+    read_states,
+)
 from metaopt.analysis.state_maps import StateMap
 from metaopt.bayes.solving import TooLargeError
 from metaopt.types import Array, Distribution, Environment, Key, Params, Policy
 
 FITTING_EPISODES = 500
-MAX_STATE_SIZE = 8192
-MAX_STATE_NUMBERS = 2**27
 _FITTED_TOGETHER = 4
 _VIEWED = 250
 
@@ -174,7 +179,7 @@ def compare_hidden_states(
         >>> shown = belief_episodes("bernoulli_uniform")
         >>> compare_hidden_states(model(shown.observations), shown.beliefs).to_reference.state
     """
-    arrays, mask = as_episodes(mask, states=states, reference_states=reference_states)
+    arrays, mask = read_states(mask, states=states, reference_states=reference_states)
     for array in arrays:
         _check_size(array.shape[-1], 1)
     half, state_map = len(mask) // 2, state_map or StateMap()

@@ -9,7 +9,8 @@ from metaopt._utils.keys import Purpose, key_for
 from metaopt.analysis import behaviour
 from metaopt.analysis.episodes import EPISODES
 from metaopt.analysis.measures import GREEDY_RETURN
-from metaopt.bayes.optimum import optimum_of, with_horizon
+from metaopt.bayes.base import with_horizon
+from metaopt.bayes.optimum import optimum_of
 from metaopt.evaluation.results import Evaluation, task_title
 from metaopt.evaluation.scores import evaluate, policies_at, random_baseline
 from metaopt.runs.run import Run

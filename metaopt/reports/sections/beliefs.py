@@ -7,8 +7,14 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from metaopt._utils.checks import UsageError
-from metaopt.analysis import hidden_states, statistics
-from metaopt.analysis.probe import Probe, linear_probe
+from metaopt.analysis import statistics
+from metaopt.analysis.probe import (
+    Probe,
+    at_decisions,
+    check_numbers,
+    default_episodes,
+    linear_probe,
+)
 from metaopt.analysis.projection import memory_size
 from metaopt.bayes.optimum import optimum_of
 from metaopt.evaluation.results import Evaluation, Json
@@ -75,11 +81,11 @@ class Beliefs(Section[Decoded]):
         stages = {"init": scored.policies(0), "final": scored.policies(scored.run.steps)}
         if not (size := memory_size(stages["final"][0])):
             return Measured(left_out=["There is no belief probe: the agent has no memory."])
-        episodes = hidden_states.default_episodes(horizon, max(size, memory_size(optimal)))
+        episodes = default_episodes(horizon, max(size, memory_size(optimal)))
         errors, decoded = {}, None
         try:
-            hidden_states.check_numbers(episodes, horizon, size)
-            shown = hidden_states.at_decisions(env, episodes, scored.run.experiment.seed)
+            check_numbers(episodes, horizon, size)
+            shown = at_decisions(env, episodes, scored.run.experiment.seed)
             for index, seed in enumerate(scored.seeds):
                 states = {s: shown.states_of(policies[index]) for s, policies in stages.items()}
                 if not all(np.isfinite(x[shown.mask]).all() for x in states.values()):
