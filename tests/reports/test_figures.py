@@ -1,10 +1,12 @@
 """What the figures show, on made-up results that need no training."""
 
+import dataclasses
 import itertools
 
 import numpy as np
 import pytest
 from matplotlib.collections import PolyCollection
+from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 
@@ -180,12 +182,28 @@ def test_settings_that_advance_together_are_no_grid(page):
 def test_the_convergence_map_is_logarithmic_without_near_duplicates(page):
     steps = [0, 100, 215, 250, 464, 500, 750, 1000]
     values = np.outer(np.arange(1, 9), np.ones(3))
-    axes, untrained, _ = convergence.draw_heat_map(steps, values, 2, "nats").axes
+    axes, untrained, _ = convergence.draw_heat_map(steps, values, LogNorm(), 2, "nats", "").axes
     mesh, kept = axes.collections[0], [100, 250, 500, 750, 1000]
     assert axes.get_yscale() == "log" and mesh.get_array()[:, 0].tolist() == [2, 4, 6, 7, 8]
     edges = mesh.get_coordinates()[:, 0, 1]
     assert (edges[:-1] < kept).all() and (kept < edges[1:]).all()
     assert untrained.get_yticklabels()[0].get_text() == "untrained"
+
+
+def test_a_sweeps_convergence_maps_are_named_and_share_their_colours(page):
+    whole = group([1.0, 100.0])
+    seeds = [dataclasses.replace(e, swept={"learner.rate": e.seed}) for e in whole.seeds]
+    groups = split_by_sweep(
+        "", {}, whole.experiment, dataclasses.replace(whole.results, seeds=seeds), []
+    )
+    by_seed = {entry.seed: np.full((2, 3), entry.value) for entry in seeds}
+    found = convergence.Checkpoints([0, 100], by_seed, None, is_sweep=True)
+    convergence.Convergence().draw_run(page, groups, whole.experiment.make_env().spec, found)
+    for seed, figure in enumerate(page.figures.values()):
+        axes = figure.axes[0]
+        assert axes.get_title() == f"learner.rate={seed}"
+        assert axes.collections[0].get_clim() == pytest.approx((1, 100 / 0.95**2))
+    assert list(page.figures) == ["convergence_1", "convergence_2"]
 
 
 def test_crowded_ticks_are_thinned_out(page):

@@ -90,9 +90,7 @@ class Convergence(Section[Checkpoints]):
             return
         page.heading("Convergence: how did it get there?")
         reference = display_name(groups[0].results.compared_with or "")
-        for number, group in enumerate(groups, 1):
-            name = f"convergence_{number}" if details.is_sweep else "convergence"
-            _add_heat_map(page, name, details, group.results, spec, reference)
+        _add_heat_maps(page, details, groups, spec, reference)
         if details.map:
             _add_paths(page, details.map, spec, reference)
 
@@ -118,26 +116,39 @@ def _add_paths(page: Page, found: CheckpointMap, spec: Spec, reference: str) -> 
     )
 
 
-def _add_heat_map(
-    page: Page, name: str, found: Checkpoints, part: Evaluation, spec: Spec, reference: str
+def _add_heat_maps(
+    page: Page, found: Checkpoints, groups: Sequence[Group], spec: Spec, reference: str
 ) -> None:
-    if (values := found.median(part)) is None:
-        return
-    caption = (
-        "The behavioural dissimilarity at each timestep of an episode"
-        f"{f' with {part.swept_label}' if part.swept else ''}"
-        f"{', as a median over seeds' if len(part.seeds) > 1 else ''}. Training runs upwards, on a "
-        f"logarithmic axis, and darker is closer to the {reference} agent."
-    )
-    if values.shape[1] > spec.horizon:
-        caption += " Right of the dashed line, episodes are longer than any in training."
-    unit = "nats" if spec.forecast else "reward"
+    """One for each setting of a sweep. They share their colours, so that they can be compared."""
+    times = np.arange(next(iter(found.by_seed.values())).shape[1])
+    weights, remarks = np.ones(len(times)), ""
+    if len(times) > spec.horizon:
+        remarks += " Right of the dashed line, episodes are longer than any in training."
     if not spec.forecast and 0 < spec.discount < 1:
-        weights = spec.discount ** np.arange(values.shape[1])
         # Past float32's range, the stored terms are 0 whatever the network does.
-        values = values / np.where(weights > 1e-30, weights, np.nan)
-        caption += " The discount is taken out, so that late timesteps compare with early ones."
-    page.figure(name, draw_heat_map(found.steps, values, spec.horizon, unit), caption)
+        weights = np.where(spec.discount**times > 1e-30, spec.discount**times, np.nan)
+        remarks += " The discount is taken out, so that late timesteps compare with early ones."
+    medians = {n: found.median(group.results) for n, group in enumerate(groups, 1)}
+    maps = {number: median / weights for number, median in medians.items() if median is not None}
+    norm, unit = _norm(np.array([*maps.values()])), "nats" if spec.forecast else "reward"
+    for number, values in maps.items():
+        part = groups[number - 1].results
+        page.figure(
+            f"convergence_{number}" if found.is_sweep else "convergence",
+            draw_heat_map(found.steps, values, norm, spec.horizon, unit, part.swept_label),
+            "The behavioural dissimilarity at each timestep of an episode"
+            f"{f' with {part.swept_label}' if part.swept else ''}"
+            f"{', as a median over seeds' if len(part.seeds) > 1 else ''}. Training runs upwards, "
+            f"on a logarithmic axis, and darker is closer to the {reference} agent.{remarks}",
+        )
+
+
+def _norm(values: np.ndarray) -> Normalize:
+    positive = values[np.isfinite(values) & (values > 0)]
+    if not positive.size:
+        return Normalize()
+    lowest = max(np.quantile(positive, 0.02), positive.max() * 1e-6)
+    return LogNorm(lowest, positive.max(), clip=True)
 
 
 def distinct_checkpoints(steps: Sequence[int]) -> list[int]:
@@ -149,14 +160,11 @@ def distinct_checkpoints(steps: Sequence[int]) -> list[int]:
     return kept
 
 
-def draw_heat_map(steps: Sequence[int], values: np.ndarray, horizon: int, unit: str) -> Figure:
+def draw_heat_map(
+    steps: Sequence[int], values: np.ndarray, norm: Normalize, horizon: int, unit: str, title: str
+) -> Figure:
     """A logarithmic axis has no place for step 0, so the untrained network has a strip below."""
-    values, norm = np.asarray(values, float), Normalize()
-    if plotting.has_positive(values):
-        positive = values[np.isfinite(values) & (values > 0)]
-        lowest = max(np.quantile(positive, 0.02), positive.max() * 1e-6)
-        norm = LogNorm(lowest, positive.max(), clip=True)
-        values = np.maximum(values, lowest)
+    values = np.maximum(values, norm.vmin or 0)
     rows = distinct_checkpoints(steps)
     logs = np.log(np.asarray(steps, float)[rows])
     edges = np.exp([logs[0] - 0.35, *(logs[1:] + logs[:-1]) / 2, logs[-1] + 0.12])
@@ -166,7 +174,7 @@ def draw_heat_map(steps: Sequence[int], values: np.ndarray, horizon: int, unit: 
     trained, untrained = figure.subplots(2, sharex=True, height_ratios=(12, 1))
     mesh = trained.pcolormesh(times, edges, values[rows], cmap="magma", norm=norm, rasterized=True)
     untrained.pcolormesh(times, [0, 1], values[:1], cmap="magma", norm=norm, rasterized=True)
-    trained.set_yscale("log")
+    trained.set(yscale="log", title=plotting.literal(title))
     plotting.label_decades(trained.yaxis, edges[-1] / edges[0])
     plotting.label_steps(trained.yaxis)
     trained.tick_params(bottom=False)
