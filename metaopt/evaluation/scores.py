@@ -29,6 +29,7 @@ from metaopt.bayes.optimum import optimum_of
 from metaopt.bayes.simple_agents import RandomActions
 from metaopt.bayes.solutions import stored_optimum
 from metaopt.capabilities import Capabilities
+from metaopt.envs.control.physics.backends import auto_means
 from metaopt.envs.host_calls import original_errors
 from metaopt.envs.registry import make_env
 from metaopt.envs.tasks import task_names
@@ -162,7 +163,8 @@ def task_to_play(
     if task is None:
         env = run.make_env(**options) if options else run.env
     else:
-        env = make_env(task, **options)
+        with auto_means(run.manifest["backend"]):
+            env = make_env(task, **options)
     for part in ("observation", "action", "forecast"):
         ours, theirs = getattr(run.env.spec, part), getattr(env.spec, part)
         if ours != theirs:

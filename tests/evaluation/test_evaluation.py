@@ -1,3 +1,4 @@
+import copy
 import json
 from pathlib import Path
 
@@ -10,8 +11,9 @@ from metaopt._utils.files import to_json
 from metaopt.analysis.state_maps import StateMap
 from metaopt.bayes.simple_agents import RandomActions
 from metaopt.cli.main import execute
+from metaopt.envs.control.physics.backends import resolve_backend
 from metaopt.evaluation.results import Evaluation
-from metaopt.evaluation.scores import evaluate
+from metaopt.evaluation.scores import evaluate, task_to_play
 from metaopt.reports.findings import measure_member
 from metaopt.reports.report import report
 from metaopt.types import MultiDiscrete
@@ -80,6 +82,16 @@ def test_the_random_baseline_covers_any_kind_of_action(space, mean):
         keys
     )
     np.testing.assert_allclose(np.mean(np.asarray(actions), 0), mean, atol=0.1)
+
+
+def test_another_task_is_built_on_the_physics_that_the_run_trained_on(run):
+    def backends(trained_on):
+        built, trained = [], copy.copy(run)
+        trained.manifest = run.manifest | {"backend": trained_on}
+        task_to_play(trained, lambda: built.append(resolve_backend("auto")) or run.env, None)
+        return built
+
+    assert (backends("warp"), backends("mjx")) == (["warp"], ["mjx"])
 
 
 def test_a_discounted_score_never_shares_an_axis_with_undiscounted_returns():
