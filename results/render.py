@@ -16,7 +16,7 @@ from benchmarks import tables as speed
 from metaopt.reports import curves, grids, plotting
 from metaopt.reports.page import Page
 from metaopt.reports.sections import structure
-from results import pomdp_tables, source_tables, tables
+from results import belief_tables, tables
 from results.records import groups
 
 ROOT = Path(__file__).parents[1]
@@ -40,8 +40,10 @@ TABLES: dict[str, Callable[[], str]] = {
         study: functools.partial(tables.every_run, study)
         for study in ("memories", "control_checks", "control_mjx", "gymnasium")
     },
-    **pomdp_tables.TABLES,
-    **source_tables.TABLES,
+    "pomdp_gaps": belief_tables.pomdp_gaps,
+    "pomdp_probes": belief_tables.pomdp_probes,
+    "source_gaps": belief_tables.source_gaps,
+    "source_probes": belief_tables.source_probes,
     "speed_cpu": lambda: speed.peers_table(_timings("cpu")),
     "speed_gymnasium": lambda: speed.peers_table(_timings("cpu_gymnasium")),
     "speed_recurrent": lambda: speed.peers_table(_timings("cpu_recurrent")),

@@ -37,7 +37,7 @@ class Entry:
     others: Mapping[str, float] = dataclasses.field(default_factory=dict, repr=False)
 
     @classmethod
-    def of(cls, numbers: Mapping[str, Any], measure: str, **fields: Any) -> Self:
+    def from_numbers(cls, numbers: Mapping[str, Any], measure: str, **fields: Any) -> Self:
         """From numbers that are named as in the JSON, where NaN is null."""
         others = {name: _number(value) for name, value in numbers.items()}
         own = {name: others.pop(f"{measure}_{name}", None) for name in ("stderr", "lower", "upper")}
@@ -82,7 +82,7 @@ class SeedEntry(Entry):
         swept = {path: data.pop(path) for path in list(data) if "." in path}
         nested = {key: data.pop(key) for key in list(data) if isinstance(data[key], dict)}
         analyses = {path: _number(x) for path, x in settings.flattened(nested).items()}
-        return cls.of(data, measure, swept=swept, analyses=analyses, **fields)
+        return cls.from_numbers(data, measure, swept=swept, analyses=analyses, **fields)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -201,7 +201,7 @@ class Evaluation:
             **{key: data[key] for key in plain if key in data},
             measure=measure,
             seeds=[SeedEntry.from_json(entry, name) for entry in data["seeds"]],
-            references={agent: Entry.of(entry, name) for agent, entry in players.items()},
+            references={agent: Entry.from_numbers(entry, name) for agent, entry in players.items()},
             **fields,
         )
 

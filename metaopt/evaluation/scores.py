@@ -24,7 +24,7 @@ from metaopt.analysis.measures import GREEDY_RETURN, Measure
 from metaopt.analysis.results import Result
 from metaopt.analysis.scoring import InvalidDecisionError, Scorer
 from metaopt.analysis.statistics import mean_of
-from metaopt.bayes.base import Optimum
+from metaopt.bayes.base import Optimum, Trust
 from metaopt.bayes.optimum import optimum_of
 from metaopt.bayes.simple_agents import RandomActions
 from metaopt.bayes.solutions import stored_optimum
@@ -106,42 +106,47 @@ def evaluate(
     )
     trained_on = None if env is run.env else run.env
     if gymnasium and not Capabilities(env).on_host:
-        method: _Method = _InGymnasium(run, optimum, episodes)
+        method: _Greedy = _InGymnasium(run, optimum, episodes)
     elif env.spec.forecast or optimum.policy or Capabilities(env).arm_means:
         method = _Sampled(run, optimum, episodes, trained_on)
     else:
-        method = _Method(run, optimum, episodes)
+        method = _Greedy(run, optimum, episodes)
     try:
-        return _filled(blank, run, method, policies, references)
+        return _with_scores(blank, run, method, policies, references)
     except ContradictionError as error:  # The run is still worth its log loss or return.
         _LOG.warning("There is no gap. %s", error)
         method = _Sampled(run, Optimum(env), method.episodes, None)
-        found = _filled(blank, run, method, policies, references=False)
+        found = _with_scores(blank, run, method, policies, references=False)
         return dataclasses.replace(found, notes=[str(error), *found.notes])
 
 
-def _filled(
-    blank: Evaluation, run: Run, method: "_Method", policies: dict[int, Policy], references: bool
+def _with_scores(
+    blank: Evaluation, run: Run, method: "_Greedy", policies: dict[int, Policy], references: bool
 ) -> Evaluation:
     name, seeds = method.measure.name, []
     for seed in run.seeds:
-        numbers = method.numbers(policies[seed]) if seed in policies else None
-        lost = numbers is None
-        numbers = numbers or {name: math.nan, f"{name}_stderr": math.nan}
-        diverged, swept = numbers.pop("diverged", None), run.experiment.swept(seed)
-        seeds.append(
-            SeedEntry.of(numbers, name, seed=seed, swept=swept, nan=lost, diverged=diverged)
-        )
-    found = dataclasses.replace(
-        blank, episodes=method.episodes, measure=method.measure, seeds=seeds
+        fields: Numbers = {"seed": seed, "swept": run.experiment.swept(seed)}
+        if seed in policies and (numbers := method.play(policies[seed])):
+            diverged = numbers.pop("diverged", None)
+            seeds.append(SeedEntry.from_numbers(numbers, name, diverged=diverged, **fields))
+        else:
+            seeds.append(SeedEntry(value=math.nan, stderr=math.nan, nan=True, **fields))
+    players = {}
+    if references and policies:
+        stored = {} if blank.changed_task else _stored_references(run, method)
+        players = stored or method.play_references()
+    return dataclasses.replace(
+        blank,
+        episodes=method.episodes,
+        measure=method.measure,
+        optimum=method.trust,
+        seeds=seeds,
+        references=players,
+        notes=method.notes,
     )
-    wanted = references and bool(policies)
-    if wanted and not found.changed_task and (known := _stored_references(run, found)):
-        return dataclasses.replace(method.completed(found, False), references=known)
-    return method.completed(found, wanted)
 
 
-def _stored_references(run: Run, found: Evaluation) -> dict[str, Entry]:
+def _stored_references(run: Run, method: "_Greedy") -> dict[str, Entry]:
     """Those that `metaopt train` stored, if they played the same episodes of a built-in task."""
     if run.experiment.task not in task_names() or "path" in run.experiment.env:
         return {}
@@ -150,7 +155,7 @@ def _stored_references(run: Run, found: Evaluation) -> dict[str, Entry]:
     with contextlib.suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
         data = json.loads((run.path / "evaluation.json").read_text(encoding="utf-8"))
         stored = Evaluation.from_json(data)
-        same = (stored.episodes, stored.measure) == (found.episodes, found.measure)
+        same = (stored.episodes, stored.measure) == (method.episodes, method.measure)
         if same and stored.seeds[0].seed == run.experiment.seed:
             return dict(stored.references)
     return {}
@@ -190,30 +195,34 @@ def _is_finite(policy: Policy) -> bool:
 
 def random_baseline(run: Run, episodes: int) -> Entry:
     """The undiscounted return of uniformly random actions, on the episodes of `evaluate`."""
-    method = _Method(run, optimum_of(run.env), episodes)
-    return Entry.of(method.numbers(Policy(RandomActions(run.env.spec.action))) or {}, "return")
+    method = _Greedy(run, optimum_of(run.env), episodes)
+    return Entry.from_numbers(
+        method.play(Policy(RandomActions(run.env.spec.action))) or {}, "return"
+    )
 
 
-class _Method:
+class _Greedy:
     """The undiscounted return of the most likely action, as is usual in control."""
 
     measure = GREEDY_RETURN
+    trust: Trust | None = None
 
     def __init__(self, run: Run, optimum: Optimum, episodes: int | None) -> None:
         self._run, self._optimum, self._env, self._asked = run, optimum, optimum.env, episodes
         self.episodes = episodes or optimum.episodes
         self._charge: divergence.Charge | None = None
 
-    def numbers(self, policy: Policy) -> Numbers | None:
+    def play(self, policy: Policy) -> Numbers | None:
         """By their keys in the JSON. None if the policy's decisions are not valid."""
         return self._greedy(policy, self.episodes)
 
-    def completed(self, evaluation: Evaluation, references: bool) -> Evaluation:
-        if self._charge is None:
-            return evaluation
-        return dataclasses.replace(
-            evaluation, notes=[divergence.note(self._env, self._charge, False)]
-        )
+    def play_references(self) -> dict[str, Entry]:
+        return {}
+
+    @property
+    def notes(self) -> list[str]:
+        """Warnings about all that has been played."""
+        return [] if self._charge is None else [divergence.note(self._env, self._charge, False)]
 
     def _greedy(self, policy: Policy, episodes: int) -> Numbers:
         key = key_for(self._run.experiment.seed, Purpose.EVALUATE)
@@ -225,8 +234,8 @@ class _Method:
         return _mean_return(returns) | {"diverged": int(np.count_nonzero(lost))}
 
 
-class _InGymnasium(_Method):
-    def numbers(self, policy: Policy) -> Numbers:
+class _InGymnasium(_Greedy):
+    def play(self, policy: Policy) -> Numbers:
         from metaopt.envs.stock_gymnasium import gymnasium_returns
 
         config = self._run.experiment
@@ -238,7 +247,7 @@ class _InGymnasium(_Method):
         )
 
 
-class _Sampled(_Method):
+class _Sampled(_Greedy):
     """The gap, or else the task's own objective, with actions sampled from the policy."""
 
     def __init__(
@@ -246,32 +255,31 @@ class _Sampled(_Method):
     ) -> None:
         super().__init__(run, optimum, episodes)
         self._scorer = Scorer(optimum, self.episodes, run.experiment.seed, trained_on)
-        self._total = Measure.total(self._env.spec)
+        self._total, self.trust = Measure.total(self._env.spec), self._scorer.trust
         self.measure = Measure.gap(self._env.spec) if optimum.policy else self._total
 
-    def numbers(self, policy: Policy) -> Numbers | None:
+    def play(self, policy: Policy) -> Numbers | None:
         try:
-            return self._accompanied(self._named(self._scorer.measure(policy)), policy)
+            numbers = self._named(self._scorer.measure(policy))
         except InvalidDecisionError:  # Finite parameters can still overflow.
             return None
-
-    def completed(self, evaluation: Evaluation, references: bool) -> Evaluation:
-        results = self._scorer.references() if references else {}
-        entries = {n: Entry.of(self._named(r), self.measure.name) for n, r in results.items()}
-        return dataclasses.replace(
-            evaluation, references=entries, optimum=self._scorer.trust, notes=self._scorer.notes
-        )
-
-    def _named(self, result: Result) -> Numbers:
-        beside_greedy = self._optimum.reports_greedy_return
-        return result.numbers("discounted_return" if beside_greedy else self._total.name)
-
-    def _accompanied(self, numbers: Numbers, policy: Policy) -> Numbers:
         if self._optimum.reports_greedy_return:
             return numbers | self._greedy(policy, self._asked or _GREEDY_EPISODES)
         if self._env.spec.forecast and not Capabilities(self._env).sample_observations:
             return numbers | {"diverged": numbers.get("diverged", 0)}
         return numbers
+
+    def play_references(self) -> dict[str, Entry]:
+        results, name = self._scorer.references(), self.measure.name
+        return {agent: Entry.from_numbers(self._named(r), name) for agent, r in results.items()}
+
+    @property
+    def notes(self) -> list[str]:
+        return self._scorer.notes
+
+    def _named(self, result: Result) -> Numbers:
+        beside_greedy = self._optimum.reports_greedy_return
+        return result.numbers("discounted_return" if beside_greedy else self._total.name)
 
 
 def _mean_return(returns: Any) -> Numbers:

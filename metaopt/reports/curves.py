@@ -56,13 +56,10 @@ def draw_learning_curves(tasks: Sequence[Sequence[Group]]) -> Figure:
     for axes, task in zip(panels, tasks, strict=True):
         measure = curve_measure(task) or task[0].measure
         shown = draw_metric(axes, task, measure.metric, everyone)
-        axes.set(title=plotting.literal(task[0].task_title), ylabel=measure.label)
-        lines = baselines(task) if _shows_final_scores(task) else {}
-        if _shows_final_scores(task):
+        axes.set_title(plotting.literal(task[0].task_title))
+        if comparable := _shows_final_scores(task):
             shown += _draw_final_scores(axes, task, everyone)
-        if measure.name == "gap":
-            plotting.scale_errors(axes.yaxis, [*shown, *lines.values()])
-        references.draw_lines(axes, lines)
+        references.finish_score_axis(axes, measure, shown, baselines(task) if comparable else {})
     plotting.shared_legend(figure)
     return figure
 

@@ -66,12 +66,7 @@ class Findings(Evaluation):
 
 
 def measure_run(run: Run, episodes: int | None = None, depth: Depth = Depth.RUN) -> Findings:
-    """Score a run, and measure the sections that a report of this depth has.
-
-    Args:
-        episodes: For the score and the comparisons. By default the score has as many as in
-            `evaluate`, and each comparison 500.
-    """
+    """Score a run, and measure the sections that a report of this depth has."""
     scored = ScoredRun(run, episodes)
     measured = {type(section): section.measure(scored) for section in _sections_at(depth)}
     fields = vars(scored.scores) | {

@@ -162,11 +162,8 @@ def _draw_curves(axes: Axes, task: Sequence[Group], path: str, colours: dict[str
         axes.set_xticks(values, [show_setting(path, value) for value in values])
         axes.xaxis.set_minor_locator(ticker.NullLocator())
     axes.set(title=plotting.literal(task[0].task_title), xlabel=plotting.literal(path))
-    axes.set_ylabel(task[0].measure.label)
-    if task[0].measure.name == "gap":
-        scores = [value for group in task for value in group.values]
-        plotting.scale_errors(axes.yaxis, [*scores, *baselines(task).values()])
-    references.draw_lines(axes, baselines(task))
+    shown = [value for group in task for value in group.values]
+    references.finish_score_axis(axes, task[0].measure, shown, baselines(task))
 
 
 def _draw_curve(axes: Axes, members: Sequence[Group], path: str, colour: str, label: str) -> None:

@@ -5,6 +5,9 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 from matplotlib.axes import Axes
 
+from metaopt.analysis.measures import Measure
+from metaopt.reports import plotting
+
 # Dark enough for text, and apart from the first colours of the runs' own curves.
 _COLOURS = ("#882255", "#117733", "#997700", "#332288", "#AA4499", "#2A8C84", "#A03A12")
 _UNINFORMED = ("random", "prior")
@@ -22,8 +25,16 @@ def colours(names: Iterable[str]) -> dict[str, str]:
     return coloured | dict.fromkeys(_UNINFORMED, "0.35")
 
 
-def draw_lines(axes: Axes, scores: Mapping[str, float]) -> None:
-    """Call this last, since the names' places depend on the scale and limits of the y axis."""
+def finish_score_axis(
+    axes: Axes, measure: Measure, shown: Iterable[float], scores: Mapping[str, float]
+) -> None:
+    """Scale and label the y axis for the values `shown`, and add the reference agents' `scores`.
+
+    Call this last, since the names' places depend on the limits of that axis.
+    """
+    axes.set_ylabel(measure.label)
+    if measure.name == "gap":
+        plotting.scale_errors(axes.yaxis, [*shown, *scores.values()])
     if not scores:
         return
     names, colour_of = sorted(scores, key=scores.__getitem__), colours(scores)

@@ -19,12 +19,7 @@ def report_run(
     output: str | os.PathLike[str] | None = None,
     episodes: int | None = None,
 ) -> Findings:
-    """Write a run's report, by default into its own folder, and return its numbers.
-
-    Args:
-        episodes: For every measure. By default the score has as many as in `evaluate`, and each
-            analysis 500.
-    """
+    """Write a run's report, by default into its own folder, and return its numbers."""
     own_folder = workdir.path if isinstance(workdir, Run) else workdir
     folder = outputs.check_request(output or own_folder, episodes)
     outputs.check_report(folder)
