@@ -44,7 +44,7 @@ def finish_score_axis(
     scaled = axes.yaxis.get_transform().transform
     low, high = scaled(np.array(axes.get_ylim()))
     heights = (scaled(np.array([scores[name] for name in names])) - low) / (high - low)
-    points = 72 * axes.get_position().height * axes.get_figure(root=True).get_figheight()  # type: ignore[union-attr]
+    points = 72 * axes.get_position().height * axes.figure.get_figheight()  # type: ignore[union-attr]
     for name, height in zip(names, _spread(heights, _LINE_POINTS / points), strict=True):
         axes.annotate(
             display_name(name),
