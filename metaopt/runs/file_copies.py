@@ -8,13 +8,14 @@ import atexit
 import dataclasses
 import functools
 import logging
+import os
 import shutil
 import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from metaopt._utils import user_modules
+from metaopt._utils import plugins, user_modules
 from metaopt._utils.checks import UsageError
 from metaopt._utils.files import PARTIAL_SUFFIX
 from metaopt.config import catalogue, settings
@@ -78,6 +79,19 @@ def located(
         found[path] = user_files.with_file(path, flat[path], file)
         if workdir and (path == "task") == need_task:
             workdirs.append(workdir)
+    for path, relative in manifest["paths"].items():
+        place = joined(run, relative)
+        places = [*_within(hint, place), place]
+        if "task" in records and (task := plugins.file_of(found["task"])):  # Perhaps in a mirror.
+            home = joined(run, records["task"]["relative"]).parent
+            places.append(joined(task.parent, os.path.relpath(place, home)))
+        existing = next((x for x in places if x.exists()), None)
+        if need_task and not existing:
+            raise UsageError(
+                f"The run's {path} was at {place}, which is gone. Say which folder holds it now "
+                "with --files=FOLDER or files=."
+            )
+        found[path] = f"{existing or place}{'/' if relative.endswith('/') else ''}"
     return settings.merged(manifest["experiment"], found), next(iter(workdirs), None)
 
 

@@ -69,6 +69,7 @@ def new(experiment: Experiment, env: Environment, init: dict[str, Any] | None = 
         "spec": env_objects.spec_as_json(env.spec) if is_object else None,
         "init": init,
         "files": {},
+        "paths": {},
         "kept": {},
         "first_format": FORMAT_VERSION if rules.are_current() else 2,
         "versions": versions(),
@@ -95,6 +96,7 @@ def write(
     present = {"format": FORMAT_VERSION, "experiment": stored, "total_steps": total_steps}
     rest = {name: value for name, value in manifest.items() if name not in present}
     rest["files"] = {path: needs.record(run) for path, needs in files.items()}
+    rest["paths"] = user_files.relative_paths(run, experiment.flat, files)
     if origin := manifest["init"]:
         source = os.path.relpath((run / origin["path"]).resolve(), run.resolve())
         rest["init"] = origin | {"path": source}

@@ -36,7 +36,7 @@ def pins(experiment: Settings, version: int) -> Settings:
 
 def upgraded(manifest: Mapping[str, Any]) -> dict[str, Any]:
     """A run's manifest with all that the present format has. `format` stays as it was stored."""
-    absent: dict[str, Any] = {"backend": None, "files": {}, "init": None, "kept": {}}
+    absent: dict[str, Any] = {"backend": None, "files": {}, "paths": {}, "init": None, "kept": {}}
     present = absent | {"first_format": manifest["format"]} | dict(manifest)
     added = pins(present["experiment"], present["format"])
     experiment = settings.merged(present["experiment"], added)

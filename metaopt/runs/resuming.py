@@ -46,7 +46,7 @@ def stored_experiment(
     """
     asked = migrations.keeping(asked, manifest["kept"])
     wanted = asked.flat
-    stored = user_files.matched(manifest["experiment"], manifest["files"], wanted)
+    stored = user_files.matched(path, manifest, wanted)
     if changed := _differing(settings.flattened(stored), wanted, "task", "learner.kind"):
         raise refusal(path, changed)
     # Building it fills in the settings that have been added since it was stored.

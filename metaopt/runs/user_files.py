@@ -8,7 +8,7 @@ import dataclasses
 import functools
 import hashlib
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -94,6 +94,26 @@ def named(flat: Settings) -> dict[str, Path]:
     return {path: file for path, file in files.items() if os.path.isfile(file)}  # noqa: PTH113
 
 
+def path_options(flat: Settings) -> dict[str, Path]:
+    """The task's options that hold the full path of a file or a folder of the user's."""
+    return {
+        path: Path(value).resolve()
+        for path, value in flat.items()
+        if path.startswith("env.") and isinstance(value, str) and Path(value).is_absolute()
+        if Path(value).name and os.path.exists(value)  # noqa: PTH110
+        if not user_modules.is_installed(Path(value).resolve() / "_")
+    }
+
+
+def relative_paths(run: Path, flat: Settings, recorded: Container[str]) -> dict[str, str]:
+    """From the run, the places of the options that name a folder or a file that was not read."""
+    return {
+        path: os.path.relpath(place, run.resolve()) + ("/" if flat[path].endswith("/") else "")
+        for path, place in path_options(flat).items()
+        if path not in recorded
+    }
+
+
 def module_of(path: str, value: Any) -> str | None:
     is_code = path in _CODE and isinstance(value, str) and not plugins.file_of(value)
     return (value.rpartition(":")[0] or None) if is_code else None
@@ -104,21 +124,27 @@ def with_file(path: str, value: str, file: Path) -> str:
 
 
 def portable(flat: Settings, others: Iterable[str] = ()) -> Settings:
-    """The settings that name files, and those at the paths `others`, without their folders."""
+    """The settings that name files or folders, and those at `others`, by their last names."""
     return {
         path: Path(flat[path]).name
-        for path in [*catalogue.named_files(flat), *others]
+        for path in [*catalogue.named_files(flat), *path_options(flat), *others]
         if not module_of(path, flat[path])
     }
 
 
-def matched(stored: Settings, records: Records, wanted: Settings) -> Settings:
+def matched(run: Path, manifest: Mapping[str, Any], wanted: Settings) -> Settings:
     """A stored experiment, with its files where the flat settings `wanted` have them.
 
     A file is the run's own if it has the same name or the same content. Whether it was edited is
-    another question, which `edits` answers.
+    another question, which `edits` answers. A path with no digest is the run's own if it is
+    the same place, or has the same name and that place is gone.
     """
+    stored, records = manifest["experiment"], manifest["files"]
     flat, moved = settings.flattened(stored), {}
+    for path, relative in manifest["paths"].items():
+        then, now = joined(run.resolve(), relative), Path(str(wanted.get(path))).resolve()
+        is_same = now == then or (now.name == then.name and not then.exists())
+        moved[path] = wanted[path] if is_same else str(then)
     for path, file in named(wanted).items():
         old, new = flat.get(path), wanted[path]
         if not isinstance(old, str) or not (path in records or path in catalogue.named_files(flat)):

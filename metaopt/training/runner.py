@@ -233,6 +233,9 @@ class _Trainer:
     def _has_moved(self, run: Run) -> bool:
         """Whether run.json is out of date about the user's files."""
         records = run.manifest["files"]
+        paths = user_files.relative_paths(self.path, run.experiment.flat, self.files)
+        if any(paths.get(path, known) != known for path, known in run.manifest["paths"].items()):
+            return True
         return bool(user_files.edits(records, self.files)) or any(
             needs.record(self.path)["relative"] != records.get(path, {}).get("relative")
             for path, needs in self.files.items()

@@ -140,6 +140,35 @@ def test_an_edited_data_file_that_a_setting_names_is_taken_from_the_copy(project
         metaopt.train("own.toml", "run", overrides=settings)
 
 
+def test_a_folder_or_an_unread_file_that_an_option_names_is_stored_relative(project, tmp_path):
+    Path("paid.py").write_text(
+        "from my_task import Lever\n"
+        "def make(data, log):\n    return Lever(payoff=float(open(data + 'pay.csv').read()))"
+    )
+    for folder in ("data", "other/data"):
+        Path(folder).mkdir(parents=True)
+        Path(folder, "pay.csv").write_text("2")
+    Path("notes.txt").touch()
+
+    def options(home, data="data"):
+        paths = {"env.data": f"{home}/{data}/", "env.log": f"{home}/notes.txt"}
+        return {"task": "paid.py:make"} | paths
+
+    metaopt.train("own.toml", "run", overrides=options(project))
+    assert not any(bytes(tmp_path) in text for text in contents("run").values())
+    with pytest.raises(metaopt.UsageError, match=r"env\.data is \S+project/data' there"):
+        metaopt.train("own.toml", "run", overrides=options(project, "other/data"))
+    moved = project.rename(tmp_path / "moved")
+    assert metaopt.train("own.toml", "run", overrides=options(moved)).env.payoff == 2
+
+    alone = shutil.copytree("run", tmp_path / "alone" / "run")
+    with pytest.raises(metaopt.UsageError, match=r"env\.log was at .*--files"):
+        metaopt.load(alone)
+    assert metaopt.load(alone, files=moved).env.payoff == 2
+    alone.with_name("notes.txt").touch()
+    assert metaopt.load(alone).env.payoff == 2  # From the copy of the file that it read.
+
+
 def test_files_that_compiled_code_reads_are_found(project):
     Path("arm.xml").write_text('<mujoco><include file="gravity.xml"/></mujoco>')
     Path("gravity.xml").write_text('<mujoco><option gravity="0 0 4"/></mujoco>')
