@@ -210,8 +210,8 @@ def named_files(flat: Settings) -> dict[str, Path]:
 
 
 def with_file(path: str, value: str, file: Path) -> str:
-    """The value of a setting from `named_files`, with another file in it."""
-    return str(file) if path == "env.path" else f"{file}:{value.rpartition(':')[2]}"
+    """The value of a setting that names a file, with another file in it."""
+    return str(file) if path.startswith("env.") else f"{file}:{value.rpartition(':')[2]}"
 
 
 def named_after_task(given: Settings) -> Settings:

@@ -42,7 +42,7 @@ def milestones(run: Run, last: int) -> tuple[list[int], set[int]]:
     return sorted(update for update in with_rows if update <= last), with_snapshots
 
 
-def resume(folder: Path, last: int) -> Checkpoint | None:
+def restore_checkpoint(folder: Path, last: int) -> Checkpoint | None:
     checkpoint = checkpoints.restore(folder / checkpoints.FOLDER)
     if checkpoint is None or checkpoint.update > last:  # The run fell back to an older checkpoint.
         shutil.rmtree(folder, ignore_errors=True)
@@ -51,7 +51,7 @@ def resume(folder: Path, last: int) -> Checkpoint | None:
     return checkpoint
 
 
-def merge(run: Run, old: Checkpoint | None, folder: Path, shapes: State) -> Checkpoint | None:
+def merge_seeds(run: Run, old: Checkpoint | None, folder: Path, shapes: State) -> Checkpoint | None:
     """Write all but run.json, and return the checkpoint of all seeds if the run had one."""
     new = checkpoints.restore(folder / checkpoints.FOLDER)
     assert new is not None

@@ -76,7 +76,7 @@ def located(
             # A bare name would be looked for in the working directory.
             found[path] = str(run / FOLDER / flat[path])
             continue
-        found[path] = user_files.with_file(path, flat[path], file)
+        found[path] = catalogue.with_file(path, flat[path], file)
         if workdir and (path == "task") == need_task:
             workdirs.append(workdir)
     for path, relative in manifest["paths"].items():

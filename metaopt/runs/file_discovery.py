@@ -12,7 +12,7 @@ from pathlib import Path
 import jax
 
 from metaopt._utils import file_access, plugins, user_modules
-from metaopt.config import task_settings
+from metaopt.config import catalogue, task_settings
 from metaopt.config.experiment import Experiment
 from metaopt.runs import file_copies, script_changes, user_files
 from metaopt.runs.script_changes import quiet
@@ -155,7 +155,7 @@ def _with_unseen_reads(experiment: Experiment, needs: Dependencies) -> Dependenc
 def _error_from_copies(experiment: Experiment, needs: Dependencies) -> str | None:
     """The message of a failure to build the task in a mirror, with the paths of the originals."""
     trial = dataclasses.replace(needs, workdir=Path.cwd())
-    task = user_files.with_file("task", experiment.task, file_copies.mirrored(trial, {}))
+    task = catalogue.with_file("task", experiment.task, file_copies.mirrored(trial, {}))
     try:
         with quiet(), contextlib.chdir(file_copies.in_mirror(trial, Path.cwd())):
             _ = dataclasses.replace(experiment, task=task).make_env().spec

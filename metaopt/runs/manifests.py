@@ -91,8 +91,7 @@ def write(
     files: Mapping[str, user_files.Dependencies],
 ) -> Manifest:
     """Store the manifest with this experiment and copies of its files, and return it as stored."""
-    given = experiment.to_settings()
-    stored = settings.merged(given, user_files.portable(settings.flattened(given), files))
+    stored = settings.merged(experiment.to_settings(), user_files.portable(experiment.flat, files))
     present = {"format": FORMAT_VERSION, "experiment": stored, "total_steps": total_steps}
     rest = {name: value for name, value in manifest.items() if name not in present}
     rest["files"] = {path: needs.record(run) for path, needs in files.items()}

@@ -35,10 +35,13 @@ def names(tree: Any) -> list[str]:
     return result
 
 
+def leaves(tree: Any) -> dict[str, Any]:
+    """By name. Empty arrays are left out, as they hold nothing."""
+    return {name: x for name, x in zip(names(tree), jax.tree.leaves(tree), strict=True) if x.size}
+
+
 def to_named(tree: Any) -> Named:
-    """Empty arrays are left out, as they hold nothing."""
-    leaves = zip(names(tree), jax.tree.leaves(tree), strict=True)
-    return {name: np.asarray(plain(x)) for name, x in leaves if x.size}
+    return {name: np.asarray(plain(x)) for name, x in leaves(tree).items()}
 
 
 def from_named(arrays: Mapping[str, np.ndarray], shapes: Any) -> Any:
@@ -60,8 +63,8 @@ def from_named(arrays: Mapping[str, np.ndarray], shapes: Any) -> Any:
         is_raw = found.dtype.kind == "V"
         return found.view(wanted.dtype) if is_raw else found.astype(wanted.dtype, copy=False)
 
-    leaves, structure = jax.tree.flatten(shapes)
-    return jax.tree.unflatten(structure, map(fill, names(shapes), leaves))
+    wanted, structure = jax.tree.flatten(shapes)
+    return jax.tree.unflatten(structure, map(fill, names(shapes), wanted))
 
 
 def with_seeds(shapes: Any, seeds: int) -> Any:

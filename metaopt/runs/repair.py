@@ -1,4 +1,4 @@
-"""Take up a run's newest checkpoint, and mend from it what the folder has lost."""
+"""Take up a run's newest checkpoint, and repair from it what the folder has lost."""
 
 import logging
 import shutil
@@ -12,7 +12,7 @@ _SET_ASIDE = "before_restart"
 _LOG = logging.getLogger(__name__)
 
 
-def recover(run: Run) -> Checkpoint | None:
+def restore_checkpoint(run: Run) -> Checkpoint | None:
     """The checkpoint to go on from, with its metric rows. Hold the lock for this."""
     checkpoint = checkpoints.restore(run.path / checkpoints.FOLDER)
     if checkpoint is None:
@@ -22,12 +22,12 @@ def recover(run: Run) -> Checkpoint | None:
         rows = [row for row in run.metrics() if row["update"] <= checkpoint.update]
         checkpoint = checkpoint._replace(rows=rows)
     else:
-        _mend_rows(run, checkpoint.rows)
-    _mend_snapshot(run, checkpoint)
+        _repair_rows(run, checkpoint.rows)
+    _repair_snapshot(run, checkpoint)
     return checkpoint
 
 
-def _mend_rows(run: Run, saved: list[metric_log.Row]) -> None:
+def _repair_rows(run: Run, saved: list[metric_log.Row]) -> None:
     seeds = run.experiment.seed_numbers
     written = [row for row in metric_log.read_rows(run.metrics_path) if row["seed"] in seeds]
     if written[: len(saved)] != saved:
@@ -35,7 +35,7 @@ def _mend_rows(run: Run, saved: list[metric_log.Row]) -> None:
         metric_log.rewrite(run.path, saved)
 
 
-def _mend_snapshot(run: Run, checkpoint: Checkpoint) -> None:
+def _repair_snapshot(run: Run, checkpoint: Checkpoint) -> None:
     step = checkpoint.update * run.learner.steps_per_update
     path = snapshots.find(run.path).get(step)
     if path is None and step < max(snapshots.find(run.path), default=0):
@@ -51,7 +51,7 @@ def _mend_snapshot(run: Run, checkpoint: Checkpoint) -> None:
     snapshots.save(run.path, step, run.params_in(checkpoint), lasting=lasting)
 
 
-def set_aside(run: Run) -> None:
+def set_records_aside(run: Run) -> None:
     """Keep what an unfinished run with no checkpoint had recorded, as it starts again."""
     folder = run.path / _SET_ASIDE
     while folder.exists():

@@ -48,7 +48,7 @@ def stored_experiment(
     wanted = asked.flat
     stored = user_files.matched(path, manifest, wanted)
     if changed := _differing(settings.flattened(stored), wanted, "task", "learner.kind"):
-        raise refusal(path, changed)
+        raise config_error(path, changed)
     # Building it fills in the settings that have been added since it was stored.
     earlier = Experiment.from_settings(stored)
     if asked.task.startswith(OBJECT_TASK) and env_objects.is_same(path, earlier, asked):
@@ -58,11 +58,11 @@ def stored_experiment(
     grown = {name for name in _GROWING if here[name] > there[name]}
     changed = _differing(there, here, *sorted((there | here).keys() - {"name", *grown}))
     if changed := _less_defaults(changed, manifest["backend"], earlier, asked):
-        raise refusal(path, changed)
+        raise config_error(path, changed)
     return dataclasses.replace(asked, steps=earlier.steps, seeds=earlier.seeds)
 
 
-def refusal(path: Path, changed: dict[str, tuple[Any, Any]]) -> UsageError:
+def config_error(path: Path, changed: dict[str, tuple[Any, Any]]) -> UsageError:
     shown = [f"{name} is {old!r} there, not {new!r}" for name, (old, new) in changed.items()]
     if "env.fingerprint" in changed:
         shown.insert(0, "the environment object has other attributes or code")
@@ -102,7 +102,7 @@ def _less_defaults(
     if not asked.task.startswith(OBJECT_TASK):
         env = env_on(backend, earlier)
         defaults = _default_options(asked.task) | {"network.window": env.spec.horizon}
-        repeat = vars(asked.learner).get("action_repeat", 1)
+        repeat = asked.flat.get("learner.action_repeat", 1)
         defaults["learner.discount"] = env.spec.discount**repeat
         options = {name for name in changed if name.startswith("env.")}
         if options and options <= unset and env_on(backend, asked) == env:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import jax
+import numpy as np
 from flax import struct
 
 from metaopt._utils import checks
@@ -41,7 +42,7 @@ class TrainedPolicy(Policy):
     env: Environment = struct.field(pytree_node=False, default=None)
 
     def __repr__(self) -> str:
-        size = sum(getattr(leaf, "size", 1) for leaf in jax.tree.leaves(self.params))
+        size = sum(np.size(leaf) for leaf in jax.tree.leaves(self.params))
         agent, task = type(self.agent).__name__, type(self.env).__name__
         return f"<TrainedPolicy: {agent} with {size:,} parameters, on {task}>"
 
@@ -78,11 +79,15 @@ class Run:
                 self.env = with_stored(make_env(env), path)
 
     @classmethod
-    def known(cls, path: Path, manifest: Manifest, experiment: Experiment) -> "Run":
+    def known(
+        cls, path: Path, manifest: Manifest, experiment: Experiment, env: Environment | None = None
+    ) -> "Run":
         """For the runner, which has no need to read what it has just written."""
         run = cls.__new__(cls)
         run._open(path, manifest)
         run.experiment = run._given = experiment
+        if env is not None:
+            run.env = env
         return run
 
     def _open(self, path: Path, manifest: Manifest) -> None:
@@ -90,7 +95,7 @@ class Run:
         self._given: Experiment | None = None
         self.metrics_path = path / metric_log.FILE
         self.snapshots_path = path / snapshots.FOLDER
-        self._said: set[str] = set()
+        self._warned: set[str] = set()
 
     @contextlib.contextmanager
     def _as_it_began(self, *, need_task: bool) -> Iterator[Experiment]:
@@ -182,11 +187,11 @@ class Run:
         stored = snapshots.find(self.path)
         rows = self._of_own_seeds(metric_log.read_rows(self.metrics_path))
         if lost := metric_log.missing(rows, saved):
-            self._say(f"{self.metrics_path} has lost rows, so the checkpoint's copy is used.")
+            self._warn_once(f"{self.metrics_path} has lost rows, so the checkpoint's copy is used.")
             return sorted(rows + lost, key=metric_log.place)
         due = [step for step, path in stored.items() if snapshots.is_lasting(path)]
         if metric_log.has_holes(rows, self.seeds, due):
-            self._say(f"{self.metrics_path} has lost rows, which no checkpoint holds.")
+            self._warn_once(f"{self.metrics_path} has lost rows, which no checkpoint holds.")
         return rows
 
     def to_frame(self) -> "pandas.DataFrame":
@@ -214,7 +219,9 @@ class Run:
             raise UsageError(f"{self.path} has no step {step}. It has {self.snapshot_steps}.")
         if source.parent == self.snapshots_path:
             return snapshots.read(source, len(self.seeds))
-        self._say(f"{self.path} has lost its last snapshot, so the checkpoint is read instead.")
+        self._warn_once(
+            f"{self.path} has lost its last snapshot, so the checkpoint is read instead."
+        )
         try:
             return self.params_in(checkpoints.read(source.parent, int(source.name)))
         except UsageError:
@@ -246,10 +253,6 @@ class Run:
         """Every seed's policy, by default at the latest step."""
         params = self.params(step)
         return [self._policy(seed, params) for seed in self.seeds]
-
-    def save_snapshot(self, step: int, params: Params, *, lasting: bool) -> None:
-        """Store stacked parameters. A snapshot that is not `lasting` gives way to the next one."""
-        snapshots.save(self.path, step, named_arrays.to_named(params), lasting=lasting)
 
     @functools.cached_property
     def param_shapes(self) -> Params:
@@ -285,7 +288,7 @@ class Run:
         if step > max(found, default=0):
             return found | {step: self.path / checkpoints.FOLDER / str(newest[0])}
         if not newest and last["step"] == self.total_steps:
-            self._say(
+            self._warn_once(
                 f"{self.path} has lost its last snapshot, so its results are of an earlier step."
             )
         return found
@@ -293,9 +296,9 @@ class Run:
     def _of_own_seeds(self, rows: list[Row]) -> list[Row]:
         return [row for row in rows if row["seed"] in self.experiment.seed_numbers]
 
-    def _say(self, warning: str) -> None:
-        if warning not in self._said:
-            self._said.add(warning)
+    def _warn_once(self, warning: str) -> None:
+        if warning not in self._warned:
+            self._warned.add(warning)
             _LOG.warning("%s", warning)
 
 

@@ -1,7 +1,7 @@
 """Metric rows as TensorBoard's event files, one for each seed.
 
-The few bytes of an event are encoded here. The libraries that write them take a second to import,
-keep a thread and a file open for every seed, and hide write errors in a queue.
+The few bytes of an event are encoded here. tensorboardX would add its import and protobuf's to
+every run, and its writer keeps a thread and a file open for each seed and hides errors in a queue.
 """
 
 import collections

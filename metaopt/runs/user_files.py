@@ -119,10 +119,6 @@ def module_of(path: str, value: Any) -> str | None:
     return (value.rpartition(":")[0] or None) if is_code else None
 
 
-def with_file(path: str, value: str, file: Path) -> str:
-    return str(file) if path.startswith("env.") else f"{file}:{value.rpartition(':')[2]}"
-
-
 def portable(flat: Settings, others: Iterable[str] = ()) -> Settings:
     """The settings that name files or folders, and those at `others`, by their last names."""
     return {
@@ -172,6 +168,17 @@ def edits(records: Records, found: Mapping[str, Dependencies]) -> list[Path]:
         else:  # Format 2 listed the names that the code mentioned, and missed others.
             changed += [file for file in now if then.get(file, now[file]) != now[file]]
     return list(dict.fromkeys(changed))
+
+
+def is_outdated(
+    run: Path, manifest: Mapping[str, Any], flat: Settings, found: Mapping[str, Dependencies]
+) -> bool:
+    """Whether a file has been edited or moved since run.json was written."""
+    records, paths = manifest["files"], manifest["paths"]
+    then = {path: record["relative"] for path, record in records.items()} | paths
+    now = {path: needs.record(run)["relative"] for path, needs in found.items()}
+    now |= {path: x for path, x in relative_paths(run, flat, found).items() if path in paths}
+    return bool(edits(records, found)) or not now.items() <= then.items()
 
 
 def seems_edited(records: Records, wanted: Settings) -> bool:

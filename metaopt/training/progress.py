@@ -75,7 +75,7 @@ class Health:
         self._updates, self._seen = updates, 0
         self._totals = {"episodes": 0.0, "diverged": 0.0, "return": 0.0}
         self._first_params: int | None = None
-        self._said: set[str] = set()
+        self._warned: set[str] = set()
 
     def note_updates(self, count: int, metrics: Mapping[str, np.ndarray]) -> None:
         self._seen += count
@@ -106,6 +106,6 @@ class Health:
                 self._warn_once("No parameter has changed in %s updates.", f"{self._updates:,}")
 
     def _warn_once(self, warning: str, *values: str) -> None:
-        if warning not in self._said:
-            self._said.add(warning)
+        if warning not in self._warned:
+            self._warned.add(warning)
             _LOG.warning(warning, *values)

@@ -75,7 +75,7 @@ def train(
         >>> run = metaopt.train("bernoulli_uniform/fast", "runs/coin", seeds=2, callback=print)
         >>> policy = run.policy(seed=1)
     """
-    with hosts.failing_together(), contextlib.ExitStack() as context, _clear_errors():
+    with hosts.failing_together(), contextlib.ExitStack() as context, _plain_errors():
         checks.non_negative(checkpoint_seconds=checkpoint_seconds)
         if not (callback is None or callable(callback)):
             raise UsageError(f"callback must be a function of one metric row, got {callback!r}.")
@@ -84,8 +84,9 @@ def train(
         source = local_path(init) if init else None
         hardware.use_all_cores()
         changes = catalogue.with_seeds(overrides or {}, seeds)
-        if (first_format := hosts.on_leader(lambda: _first_format(path))) is not None:
-            context.enter_context(rules.of_format(first_format))
+        is_locked, manifest = hosts.on_leader(lambda: _lock_and_read(path, context))
+        if manifest:
+            context.enter_context(rules.of_format(manifest["first_format"]))
         if env is None:
             asked = catalogue.load_experiment(experiment, changes, preset)
         else:
@@ -93,17 +94,25 @@ def train(
         manifests.require_storable(asked)
         files = find_dependencies(asked, env)
         _require_one_experiment(asked, files)
-        trainer = _Trainer(path, context, checkpoint_seconds, callback, files, harmless_edit)
-        run = trainer.train(asked, env, source)
+        trainer = _Trainer(path, checkpoint_seconds, callback, files)
+        if manifest:
+            run = trainer.resume(manifest, asked, env, source, harmless_edit)
+        else:
+            run = trainer.start(asked, env, source, None if is_locked else context)
     if env is not None:
         env_objects.remember(path, run.experiment, env)
     # Opened anew, it keeps to the files that it trained on, whatever is edited later.
     return Run(path) if files and hosts.is_leader() else run
 
 
-def _first_format(path: Path) -> int | None:
-    manifest = folders.stored_manifest(path)
-    return manifest["first_format"] if manifest else None
+def _lock_and_read(path: Path, locks: contextlib.ExitStack) -> tuple[bool, Manifest | None]:
+    """Whether the folder is now locked, and its run. A new one is not made until it can start."""
+    if not (path / manifests.FILE).exists():
+        folders.require_empty(path, manifests.FILE)
+        return False, None
+    manifests.read(path)  # Refuses another program's folder before a lock touches it.
+    locks.enter_context(folders.locked(path))
+    return True, folders.stored_manifest(path)
 
 
 def _require_one_experiment(
@@ -123,7 +132,7 @@ def _require_one_experiment(
 
 
 @contextlib.contextmanager
-def _clear_errors() -> Iterator[None]:
+def _plain_errors() -> Iterator[None]:
     try:
         with original_errors():
             yield
@@ -141,71 +150,63 @@ class _Trainer:
     """Every process takes the same steps, and leaves all use of the folder to the leader."""
 
     path: Path
-    locks: contextlib.ExitStack
     checkpoint_seconds: float
     callback: Callable[[Row], object] | None
     files: Mapping[str, user_files.Dependencies]
-    harmless_edit: bool
 
-    def train(self, asked: Experiment, env: Environment | None, source: Path | None) -> Run:
-        had_manifest, manifest = hosts.on_leader(self._look)
-        if manifest is None:
-            env = asked.make_env() if env is None else env
-            return self._start(
-                task_settings.for_new_run(asked, env), env, source, must_lock=not had_manifest
-            )
-        earlier = resuming.stored_experiment(self.path, manifest, asked, env)
-        if (edited := user_files.edits(manifest["files"], self.files)) and not self.harmless_edit:
-            raise user_files.edit_error(self.path, edited)
-        task = env_on(manifest["backend"], earlier) if env is None else env
-        env = solutions.carrying(task, hosts.on_leader(lambda: solutions.stored(task, self.path)))
-        origin = hosts.on_leader(lambda: warm_start.confirmed(self.path, manifest["init"], source))
-        run = self._opened(manifest | {"init": origin}, earlier, env)
-        if hosts.is_leader():
-            _warn_on_resuming(run)
-        return self._continue(
-            run, dataclasses.replace(earlier, steps=asked.steps, seeds=asked.seeds)
-        )
-
-    def _look(self) -> tuple[bool, Manifest | None]:
-        """A run's folder is locked now. A new folder is not made until its run can start."""
-        folders.stored_manifest(self.path)  # Refuses any other folder before a lock touches it.
-        had_manifest = (self.path / manifests.FILE).exists()
-        if had_manifest:
-            self.locks.enter_context(folders.locked(self.path))
-        return had_manifest, folders.stored_manifest(self.path)
-
-    def _opened(self, manifest: Manifest, config: Experiment, env: Environment) -> Run:
-        run = Run.known(self.path, manifest, config)
-        run.env = env
-        return run
-
-    def _start(
-        self, config: Experiment, env: Environment, source: Path | None, must_lock: bool
+    def start(
+        self,
+        asked: Experiment,
+        env: Environment | None,
+        source: Path | None,
+        locks: contextlib.ExitStack | None,
     ) -> Run:
+        """Train a new run. `locks` is to hold the folder's lock, unless that is held already."""
+        env = asked.make_env() if env is None else env
+        config = task_settings.for_new_run(asked, env)
         if hosts.is_leader():
             idle_settings.warn(config, env.spec)
         group = SeedGroup(config, env)
-        origin = hosts.on_leader(lambda: warm_start.origin(source, config) if source else None)
+        origin = hosts.on_leader(lambda: source and warm_start.new_origin(source, config))
         params = self._initial_params(origin, group)
         _compile(group)
 
         def create() -> Manifest:
-            if must_lock:
-                self.locks.enter_context(folders.locked(self.path))
+            if locks:
+                locks.enter_context(folders.locked(self.path))
             manifest = manifests.new(config, env, origin)
-            return folders.create(self.path, manifest, config, _total_steps(group), self.files)
+            return folders.create(self.path, manifest, config, group.total_steps, self.files)
 
-        return self._run_to_end(
-            self._opened(hosts.on_leader(create), config, env), group, None, params
-        )
+        run = Run.known(self.path, hosts.on_leader(create), config, env)
+        return self._run_to_end(run, group, None, params)
+
+    def resume(
+        self,
+        manifest: Manifest,
+        asked: Experiment,
+        env: Environment | None,
+        source: Path | None,
+        harmless_edit: bool,
+    ) -> Run:
+        """Go on with the folder's run, if it is the one that was asked for."""
+        earlier = resuming.stored_experiment(self.path, manifest, asked, env)
+        if (edited := user_files.edits(manifest["files"], self.files)) and not harmless_edit:
+            raise user_files.edit_error(self.path, edited)
+        task = env_on(manifest["backend"], earlier) if env is None else env
+        env = solutions.carrying(task, hosts.on_leader(lambda: solutions.stored(task, self.path)))
+        origin = hosts.on_leader(lambda: warm_start.same_origin(self.path, manifest, source))
+        run = Run.known(self.path, manifest | {"init": origin}, earlier, env)
+        if hosts.is_leader():
+            _warn_on_resuming(run)
+        config = dataclasses.replace(earlier, steps=asked.steps, seeds=asked.seeds)
+        return self._continue(run, config)
 
     def _continue(self, run: Run, config: Experiment) -> Run:
         """`config` is the run's own, perhaps with more steps or seeds."""
         longer = config.steps > run.experiment.steps
         if longer:
             added_steps.require_no_schedule(self.path, run.env, run.experiment.steps, config)
-        checkpoint = hosts.on_leader(lambda: repair.recover(run))
+        checkpoint = hosts.on_leader(lambda: repair.restore_checkpoint(run))
         if checkpoint is None and not hosts.on_leader(lambda: run.finished):
             return self._restart(run, config)
         if checkpoint is None and longer:
@@ -216,8 +217,10 @@ class _Trainer:
         finished = checkpoint is None or checkpoint.update == run.learner.updates
         if finished and config == run.experiment:
             _LOG.info("%s is already finished.", self.path)
-            outdated = hosts.on_leader(lambda: self._has_moved(run))
-            return self._stored(run, config) if outdated else run
+            outdated = hosts.on_leader(
+                lambda: user_files.is_outdated(self.path, run.manifest, config.flat, self.files)
+            )
+            return self._rewrite_manifest(run, config, run.total_steps) if outdated else run
         group = SeedGroup(config, run.env)
         if longer and checkpoint:
             added_steps.require_whole_replay(self.path, checkpoint.state, group.state_shapes)
@@ -225,41 +228,29 @@ class _Trainer:
             _compile(group)
         while run.experiment.seeds < config.seeds:
             run, checkpoint = self._add_seeds(run, checkpoint, config.seeds)
-        run = self._stored(run, config)
-        if checkpoint is None or checkpoint.update == run.learner.updates:
+        run = self._rewrite_manifest(run, config, group.total_steps)
+        if checkpoint is None or checkpoint.update == group.learner.updates:
             return run
         return self._run_to_end(run, group, checkpoint, None)
-
-    def _has_moved(self, run: Run) -> bool:
-        """Whether run.json is out of date about the user's files."""
-        records = run.manifest["files"]
-        paths = user_files.relative_paths(self.path, run.experiment.flat, self.files)
-        if any(paths.get(path, known) != known for path, known in run.manifest["paths"].items()):
-            return True
-        return bool(user_files.edits(records, self.files)) or any(
-            needs.record(self.path)["relative"] != records.get(path, {}).get("relative")
-            for path, needs in self.files.items()
-        )
 
     def _restart(self, run: Run, config: Experiment) -> Run:
         group = SeedGroup(config, run.env)
         params = self._initial_params(run.manifest["init"], group)
         _compile(group)
-        hosts.on_leader(lambda: repair.set_aside(run))
-        return self._run_to_end(self._stored(run, config), group, None, params)
+        hosts.on_leader(lambda: repair.set_records_aside(run))
+        run = self._rewrite_manifest(run, config, group.total_steps)
+        return self._run_to_end(run, group, None, params)
 
-    def _stored(self, run: Run, config: Experiment) -> Run:
-        """Write run.json anew, which also moves a run of an earlier format to the present one."""
-        learner = config.make_learner(run.env)
+    def _rewrite_manifest(self, run: Run, config: Experiment, total_steps: int) -> Run:
+        """This also moves a run of an earlier format to the present one."""
 
-        def store() -> Manifest:
+        def write() -> Manifest:
             if config != run.experiment:
                 for name in folders.DERIVED:
                     (self.path / name).unlink(missing_ok=True)
-            total_steps = learner.updates * learner.steps_per_update
             return manifests.write(self.path, run.manifest, config, total_steps, self.files)
 
-        return self._opened(hosts.on_leader(store), config, run.env)
+        return Run.known(self.path, hosts.on_leader(write), config, run.env)
 
     def _add_seeds(
         self, run: Run, checkpoint: Checkpoint | None, wanted: int
@@ -273,15 +264,16 @@ class _Trainer:
             _LOG.info("Adding seeds %s to %s to the run.", seeds[0], seeds[-1])
         params = self._initial_params(run.manifest["init"], group, skipped=old.seeds)
         _compile(group)
-        run = self._stored(run, old)
+        run = self._rewrite_manifest(run, old, run.total_steps)
         plan = self._plan(run, last, *hosts.on_leader(lambda: added_seeds.milestones(run, last)))
-        begun = hosts.on_leader(lambda: added_seeds.resume(folder, last))
+        begun = hosts.on_leader(lambda: added_seeds.restore_checkpoint(folder, last))
         TrainingLoop(folder, group, dataclasses.replace(plan, catches_up=True)).train(begun, params)
         shapes = group.state_shapes
-        merged = hosts.on_leader(lambda: added_seeds.merge(run, checkpoint, folder, shapes))
-        grown = self._stored(run, dataclasses.replace(old, seeds=old.seeds + len(seeds)))
+        merged = hosts.on_leader(lambda: added_seeds.merge_seeds(run, checkpoint, folder, shapes))
+        grown = dataclasses.replace(old, seeds=old.seeds + len(seeds))
+        run = self._rewrite_manifest(run, grown, run.total_steps)
         hosts.on_leader(lambda: shutil.rmtree(folder.parent))
-        return grown, merged
+        return run, merged
 
     def _run_to_end(
         self, run: Run, group: SeedGroup, checkpoint: Checkpoint | None, params: Params
@@ -310,10 +302,6 @@ class _Trainer:
             checkpoint_seconds=self.checkpoint_seconds,
             callback=self.callback,
         )
-
-
-def _total_steps(group: SeedGroup) -> int:
-    return group.learner.updates * group.learner.steps_per_update
 
 
 def _compile(group: SeedGroup) -> None:

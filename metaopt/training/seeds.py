@@ -60,6 +60,7 @@ class SeedGroup:
         self._batch_seeds = available[0].platform != "cpu" if batch_seeds is None else batch_seeds
 
         self.learner = experiment.make_learner(env, self._shards)
+        self.total_steps = self.learner.updates * self.learner.steps_per_update
         seeds = experiment.seed_numbers
         swept = {
             path: np.array([experiment.swept(seed)[path] for seed in seeds], np.float32)

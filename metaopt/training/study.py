@@ -200,14 +200,12 @@ def _members(
 def manifest_text(study: Study, first_format: int, kept: Mapping[str, Settings]) -> str:
     """The content of a study folder's `study.json`, which names files without their folders."""
 
-    def portable(given: Settings) -> Settings:
-        flat = settings.flattened(given)
+    def portable(flat: Settings) -> Settings:
         return user_files.portable(flat, user_files.named(flat))
 
     def member(one: Member) -> Settings:
-        given = one.experiment.to_settings()
-        grid = {**one.grid, **portable(dict(one.grid))}
-        return vars(one) | {"grid": grid, "experiment": settings.merged(given, portable(given))}
+        stored = settings.merged(one.experiment.to_settings(), portable(one.experiment.flat))
+        return vars(one) | {"grid": {**one.grid, **portable(dict(one.grid))}, "experiment": stored}
 
     parts = vars(study) | {
         "header": vars(study.header),

@@ -19,17 +19,17 @@ _LOG = logging.getLogger(__name__)
 Origin = dict[str, Any]  # What run.json records under `init`.
 
 
-def origin(source: Path, experiment: Experiment) -> Origin:
+def new_origin(source: Path, experiment: Experiment) -> Origin:
     """Seeds are matched by number if the source has the first of them, and otherwise in order."""
     run = Run(source)
     if not run.finished:
         _LOG.warning("%s is unfinished, so --init takes its step %s.", source, f"{run.steps:,}")
-    ours, theirs = (vars(config.network) for config in (experiment, run.experiment))
-    for name in sorted(ours.keys() & theirs.keys() & {"activation", "log_observations"}):
-        if ours[name] != theirs[name]:
+    ours, theirs = experiment.flat, run.experiment.flat
+    for name in ("network.activation", "network.log_observations"):
+        if name in ours and name in theirs and ours[name] != theirs[name]:
             raise UsageError(
-                f"The weights of {source} would act otherwise here: network.{name} is "
-                f"{theirs[name]!r} there. --init needs --set=network.{name}={theirs[name]}."
+                f"The weights of {source} would act otherwise here: {name} is "
+                f"{theirs[name]!r} there. --init needs --set={name}={theirs[name]}."
             )
     first = experiment.seed if experiment.seed in run.seeds else run.seeds[0]
     return {
@@ -41,8 +41,9 @@ def origin(source: Path, experiment: Experiment) -> Origin:
     }
 
 
-def confirmed(path: Path, stored: Origin | None, source: Path | None) -> Origin | None:
+def same_origin(path: Path, manifest: manifests.Manifest, source: Path | None) -> Origin | None:
     """A run's origin, given a later command's `--init`, which may be left out or have moved."""
+    stored = manifest["init"]
     if source is None:
         return stored
     place = str(source.resolve())
@@ -50,7 +51,7 @@ def confirmed(path: Path, stored: Origin | None, source: Path | None) -> Origin 
         return stored
     if stored and _is_origin(Run(source), stored):
         return stored | {"path": place}
-    raise resuming.refusal(path, {"init": (stored and stored["path"], place)})
+    raise resuming.config_error(path, {"init": (stored and stored["path"], place)})
 
 
 def _is_origin(run: Run, stored: Origin) -> bool:
@@ -81,10 +82,7 @@ def parameters(path: Path, source: Origin, group: SeedGroup, skipped: int = 0) -
             "return a part of its state, not compute something from it."
         )
     theirs = {k: x[start : start + count] for k, x in run.named_params(source["step"]).items()}
-    names = zip(
-        *(f(group.param_shapes) for f in (named_arrays.names, jax.tree.leaves)), strict=True
-    )
-    ours = {name: x.shape[1:] for name, x in names if x.size}
+    ours = {name: x.shape[1:] for name, x in named_arrays.leaves(group.param_shapes).items()}
     misfits = [
         f"{name} is {_shown(there)} there and {_shown(here)} here"
         for name in sorted(theirs.keys() | ours.keys())

@@ -7,8 +7,9 @@ import pytest
 
 from metaopt.analysis.state_maps import StateMap
 from metaopt.config import catalogue
-from metaopt.runs import folders, manifests
+from metaopt.runs import folders, manifests, named_arrays
 from metaopt.runs.run import Run
+from metaopt.runs.snapshots import save
 
 
 @pytest.fixture
@@ -39,7 +40,7 @@ def make_run(tmp_path):
             params = jax.tree.map(draw, shapes)
             if "normaliser" in params:
                 params["normaliser"] = jax.tree.map(np.abs, params["normaliser"])
-            run.save_snapshot(step, params, lasting=True)
+            save(run.path, step, named_arrays.to_named(params), lasting=True)
             for seed in run.seeds:
                 values = {"nan": 1} if lost[seed] else {name: rng.random() for name in logged}
                 rows.append({"seed": seed, "step": step, "update": step} | values)

@@ -11,6 +11,7 @@ from metaopt.config import settings
 from metaopt.evaluation.scored_run import FrozenRun
 from metaopt.reports.run_report import report_run
 from metaopt.reports.sections.structure import COMPARISONS, PAPER_EXPLAINED_VARIANCE
+from metaopt.runs import snapshots
 
 ANALYSES = {"examples", "convergence", "paths", "states_trained", "states_untrained", "beliefs"}
 SMALL = {"network.width": 4}
@@ -73,9 +74,9 @@ def test_runs_with_nothing_to_score(make_run, read_page):
 
 def test_training_may_replace_the_latest_snapshot_meanwhile(make_run):
     run = make_run("bernoulli_uniform/fast", SMALL, snapshots=(0,))
-    run.save_snapshot(10, run.params(0), lasting=False)
+    snapshots.save(run.path, 10, run.named_params(0), lasting=False)
     frozen = FrozenRun(run.path)
-    run.save_snapshot(20, run.params(0), lasting=False)
+    snapshots.save(run.path, 20, run.named_params(0), lasting=False)
     assert frozen.steps == 10 and frozen.params(10).keys() == run.params(0).keys()
 
 
