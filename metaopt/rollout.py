@@ -5,6 +5,7 @@ from typing import NamedTuple, cast
 import jax
 import jax.numpy as jnp
 
+from metaopt._utils.promotion import lenient_promotion
 from metaopt.capabilities import Capabilities, HostEnvironment
 from metaopt.spaces import HUGE
 from metaopt.types import (
@@ -76,21 +77,16 @@ def select(condition: Array, chosen: State, otherwise: State) -> State:
 
 def start(env: Environment, agent: Agent, key: Key) -> Actor:
     """Begin an episode, with a fresh task and an empty memory."""
-    return _opening(env, agent, *env.reset(key))
+    return _first_actor(env, agent, *env.reset(key))
 
 
-def _opening(env: Environment, agent: Agent, env_state: State, timestep: TimeStep) -> Actor:
+def _first_actor(env: Environment, agent: Agent, env_state: State, timestep: TimeStep) -> Actor:
     # An unreadable observation never reaches the agent, and the first step then diverges.
     sound = jnp.asarray(True) if env.spec.forecast else _readable(env, timestep)
     observation = jnp.where(sound, timestep.observation, jnp.zeros_like(timestep.observation))
     percept = Percept.opening(env.spec, observation)
     steps = jnp.where(sound, jnp.int32(0), jnp.int32(_BROKEN))
     return Actor(env_state, percept, agent.initial_memory(), jnp.zeros((), jnp.float32), steps)
-
-
-def _diverges(env: Environment, timestep: TimeStep) -> Array:
-    """Whether a step's observation or reward shows that the simulation broke down."""
-    return ~(_readable(env, timestep) & (jnp.abs(timestep.reward) < HUGE))
 
 
 def _readable(env: Environment, timestep: TimeStep) -> Array:
@@ -104,7 +100,9 @@ def start_batch(env: Environment, agent: Agent, key: Key, size: int) -> Actor:
 
 
 def _next_episodes(env: HostEnvironment, agent: Agent, actors: Actor, chosen: Array) -> Actor:
-    fresh = jax.vmap(lambda state: _opening(env, agent, *env.next_episode(state)))(actors.env_state)
+    fresh = jax.vmap(lambda state: _first_actor(env, agent, *env.next_episode(state)))(
+        actors.env_state
+    )
     return select(chosen, fresh, actors)
 
 
@@ -128,18 +126,20 @@ def _advance(
     if not Capabilities(env).on_host:  # The host keeps its own count.
         overdue = (steps >= env.spec.horizon) & ~jnp.asarray(timestep.terminated, bool)
         timestep = timestep._replace(truncated=timestep.truncated | overdue)
-    judged = jnp.where(actor.steps == _BROKEN, jnp.nan, timestep.observation)
-    diverged = _diverges(env, timestep._replace(observation=judged))
+    sound = _readable(env, timestep) & (jnp.abs(timestep.reward) < HUGE)
+    diverged = ~sound | (actor.steps == _BROKEN)
     timestep = select(diverged, TimeStep.make(actor.percept.observation, truncated=True), timestep)
     seen = jnp.zeros_like(timestep.reward) if env.spec.hides_reward else timestep.reward
     percept = Percept(timestep.observation, applied, seen, jnp.zeros((), bool))
     episode_return = actor.episode_return + timestep.reward
+    with lenient_promotion():  # distrax's Deterministic compares whole numbers with a float.
+        log_prob = decision.log_prob(action)
     transition = Transition(
         actor=actor,
         memory=memory,
         decision=decision,
         action=action,
-        log_prob=decision.log_prob(action),
+        log_prob=log_prob,
         timestep=timestep,
         next_percept=percept,
         diverged=diverged,

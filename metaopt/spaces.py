@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from metaopt._utils import checks
+from metaopt._utils.promotion import lenient_promotion
 
 # A number this large, such as float32's maximum, stands for "no limit" or "no reading". Float32
 # can still sum a million squares of smaller ones.
@@ -18,7 +19,7 @@ HUGE = 1e16
 def _is_index(value: Array, size: int | np.ndarray) -> Array:
     value = jnp.asarray(value)
     index = value.astype(jnp.int32)
-    return ((index == value) & (index >= 0) & (index < size)).all()
+    return ((index.astype(value.dtype) == value) & (index >= 0) & (index < size)).all()
 
 
 def _infinite_if_huge(bound: Any, sign: int) -> Any:
@@ -80,7 +81,7 @@ class MultiDiscrete:
         return jnp.zeros(self.shape, jnp.int32)
 
     def readable(self, value: Array) -> Array:
-        return _is_index(value, np.array(self.sizes))
+        return _is_index(value, np.array(self.sizes, np.int32))
 
     def clip(self, value: Array) -> Array:
         return jnp.asarray(value, jnp.int32)
@@ -130,7 +131,9 @@ class Box:
         return jnp.isfinite(value).all()
 
     def clip(self, value: Array) -> Array:
-        return jnp.clip(value, jnp.asarray(self.low), jnp.asarray(self.high)).astype(jnp.float32)
+        with lenient_promotion():  # The bounds are a user's, of any type and any rank that fits.
+            clipped = jnp.clip(value, jnp.asarray(self.low), jnp.asarray(self.high))
+        return clipped.astype(jnp.float32)
 
 
 Space = Discrete | MultiDiscrete | Box

@@ -68,8 +68,9 @@ class MjcfEnv:
             if not callable(getattr(self, name)):
                 raise checks.UsageError(f"{name} must be a function, got {getattr(self, name)!r}.")
         # Tracing the functions now refuses a mistake before anything is compiled.
-        jax.eval_shape(lambda: self._draw(jax.random.key(0)))
-        jax.eval_shape(lambda: self._judge(self._blank(), self.spec.action.zeros(), self._blank()))
+        jax.eval_shape(lambda: self._initial_state(jax.random.key(0)))
+        zeros, action = self._zero_readings, self.spec.action.zeros
+        jax.eval_shape(lambda: self._reward_and_termination(zeros(), action(), zeros()))
 
     @property
     def backend(self) -> str:
@@ -78,14 +79,14 @@ class MjcfEnv:
     @functools.cached_property
     def spec(self) -> Spec:
         return Spec(
-            observation=Box(jax.eval_shape(lambda: self._observe(self._blank())).shape),
+            observation=Box(jax.eval_shape(lambda: self._observe(self._zero_readings())).shape),
             action=self.physics.scene.action_space,
             horizon=self.horizon,
         )
 
     def reset(self, key: Key) -> tuple[MjcfState, TimeStep]:
         self.physics.scene.refuse_edits()
-        simulation, readings = self.physics.place(*self._draw(key))
+        simulation, readings = self.physics.place(*self._initial_state(key))
         state = MjcfState(simulation, readings, jnp.zeros((), jnp.int32))
         return state, TimeStep.make(self._observe(readings))
 
@@ -93,7 +94,7 @@ class MjcfEnv:
         action = vector("action", action, self.physics.scene.model.nu)
         simulation, readings = self.physics.advance(state.simulation, action)
         steps = state.steps + 1
-        reward, terminated = self._judge(state.readings, action, readings)
+        reward, terminated = self._reward_and_termination(state.readings, action, readings)
         timestep = TimeStep.make(self._observe(readings), reward, terminated, steps >= self.horizon)
         state = MjcfState(simulation, readings, steps)
         return state, flag_divergence(timestep, readings, action)
@@ -102,11 +103,11 @@ class MjcfEnv:
         """The `qpos` [time, nq] of one episode's states."""
         return self.physics.positions(states.simulation)
 
-    def _blank(self) -> Readings:
+    def _zero_readings(self) -> Readings:
         shapes = self.physics.scene.shapes
         return {name: jnp.zeros(shape, jnp.float32) for name, shape in shapes.items()}
 
-    def _draw(self, key: Key) -> tuple[Array, Array]:
+    def _initial_state(self, key: Key) -> tuple[Array, Array]:
         model = self.physics.scene.model
         qpos, qvel = unpacked("initial", self.initial(key), "qpos", "qvel")
         return (
@@ -117,7 +118,9 @@ class MjcfEnv:
     def _observe(self, readings: Readings) -> Array:
         return flatten(self.observe(_Readings(readings)))
 
-    def _judge(self, before: Readings, action: Array, after: Readings) -> tuple[Any, Any]:
+    def _reward_and_termination(
+        self, before: Readings, action: Array, after: Readings
+    ) -> tuple[Any, Any]:
         reward = self.reward(_Readings(before), action, _Readings(after))
         terminated = self.terminated(_Readings(after))
         for name, value in (("reward", reward), ("terminated", terminated)):

@@ -31,8 +31,8 @@ def log_gamma_each(key: Key, shape: Array) -> Array:
     uniform = open_uniform(key, (2 * _PROPOSALS + 1, *shape.shape))
     normal = 2**0.5 * jax.scipy.special.erfinv(2 * uniform[:_PROPOSALS] - 1)
     centre = jnp.where(shape < 1, shape + 1, shape) - 1 / 3
-    log_cube = 3 * jnp.log1p(jnp.maximum(normal / (9 * centre) ** 0.5, -1.0))
-    threshold = normal**2 / 2 + centre * (log_cube - jnp.expm1(log_cube))
+    log_cube = 3 * jnp.log1p(jnp.maximum(normal / (9 * centre[None]) ** 0.5, -1.0))
+    threshold = normal**2 / 2 + centre[None] * (log_cube - jnp.expm1(log_cube))
     accepted = jnp.log(uniform[_PROPOSALS:-1]) < threshold
     chosen = jnp.zeros_like(shape)
     for proposal in range(_PROPOSALS):

@@ -26,7 +26,7 @@ def test_arms_follow_their_priors_and_pay_their_means(name, priors, noise):
 
     state, steps = jax.jit(jax.vmap(episode))(jax.random.split(jax.random.key(0), 20_000))
     assert steps.observation.shape == (20_000, 2, 0)
-    assert (steps.terminated == np.array([0, 1])).all()
+    assert (np.asarray(steps.terminated) == [False, True]).all()
     assert abs(np.corrcoef(state.means.T)[0, 1]) < 0.03
     for means, prior in zip(state.means.T, priors, strict=True):
         assert stats.kstest(means, prior.cdf).pvalue > 0.001

@@ -37,7 +37,7 @@ def test_stepping_and_whole_episodes_follow_the_marginal(name, statistic, known)
     first, steps, whole = jax.jit(jax.vmap(episode))(jax.random.split(jax.random.key(0), 20_000))
     assert not first.observation.any()
     assert not steps.reward.any()
-    assert (steps.terminated == np.array([0, 0, 0, 1])).all()
+    assert (np.asarray(steps.terminated) == [False, False, False, True]).all()
     cuts = known.ppf([0.1, 0.4, 0.7, 0.9])
     for observations in (steps.observation, whole):
         assert observations.dtype == env.spec.observation.zeros().dtype

@@ -10,7 +10,8 @@ import jax.numpy as jnp
 
 from metaopt._utils import checks
 from metaopt._utils.extras import require
-from metaopt.envs.adapters.common import AdaptedState, flatten, lasting_types, time_step
+from metaopt._utils.promotion import lenient_promotion
+from metaopt.envs.adapters.common import AdaptedState, flatten, stable_types, time_step
 from metaopt.rollout import MAX_HORIZON
 from metaopt.types import Array, Box, Key, Spec, State, TimeStep
 
@@ -79,7 +80,7 @@ class BraxEnv:
 
     @functools.cached_property
     def _types(self) -> State:
-        return lasting_types(
+        return stable_types(
             lambda: self._reset_inner(jax.random.key(0)),
             lambda inner: self._step_inner(inner, self.spec.action.zeros()),
         )
@@ -87,12 +88,12 @@ class BraxEnv:
     def _reset_inner(self, key: Key) -> State:
         # Environments keep the key in their state, where a plain array is simpler to save.
         raw_key = jax.random.bits(key, jax.eval_shape(jax.random.PRNGKey, 0).shape, jnp.uint32)
-        with jax.default_matmul_precision("highest"):
+        with jax.default_matmul_precision("highest"), lenient_promotion():
             return self.env.reset(raw_key)
 
     def _step_inner(self, inner: State, action: Array) -> State:
         copy = jax.tree.map(lambda leaf: leaf, inner)  # `step` writes into its dicts.
-        with jax.default_matmul_precision("highest"):
+        with jax.default_matmul_precision("highest"), lenient_promotion():
             return self.env.step(copy, jnp.asarray(action, float))  # float64, in 64-bit mode.
 
     def _observe(self, inner: State) -> Array:
@@ -112,7 +113,8 @@ def make(
     envs = require("brax.envs", "adapters")
     checks.choice("brax environment", name, envs._envs)  # brax has no public list.
     try:
-        env = envs.get_environment(name, **{"backend": "mjx", **options})
+        with lenient_promotion():
+            env = envs.get_environment(name, **{"backend": "mjx", **options})
     except (TypeError, ValueError) as error:
         raise checks.UsageError(f"brax:{name}: {error}") from error
     return BraxEnv(env, horizon=horizon, observation_key=observation_key)

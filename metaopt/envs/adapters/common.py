@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 
 from metaopt._utils.checks import UsageError
+from metaopt._utils.promotion import lenient_promotion
 from metaopt.envs.validation import require_same_shapes, require_single
 from metaopt.types import Array, Space, State, TimeStep
 
@@ -24,14 +25,15 @@ class AdaptedState(NamedTuple):
         return AdaptedState(_typed_like(inner, self.inner), self.steps + 1)
 
 
-def lasting_types(reset: Callable[[], State], step: Callable[[State], State]) -> State:
+def stable_types(reset: Callable[[], State], step: Callable[[State], State]) -> State:
     """A state's shapes, with dtypes that hold whatever `reset` and any later `step` write.
 
     A compiled loop needs fixed types, but a reset may write the integer 0 where steps write floats.
     """
 
     def widened(old: Any, new: Any) -> jax.ShapeDtypeStruct:
-        dtype = old.dtype if old.dtype == new.dtype else jnp.result_type(old.dtype, new.dtype)
+        with lenient_promotion():  # The promotion that the library would get on its own.
+            dtype = old.dtype if old.dtype == new.dtype else jnp.result_type(old.dtype, new.dtype)
         return jax.ShapeDtypeStruct(old.shape, dtype)
 
     first = jax.eval_shape(reset)

@@ -70,13 +70,15 @@ class GymnasiumEnv:
             shared = generators(sample)
             if rules.are_current():
                 refuse_running_statistics(factory, sample)
-        is_guess = horizon is None and not limits
+        is_default_horizon = horizon is None and not limits
         horizon = min(limits, default=DEFAULT_HORIZON) if horizon is None else horizon
         checks.count(1, MAX_HORIZON, horizon=horizon)
         if rules.are_current():
-            factory = functools.partial(_lasting, factory, horizon)
+            factory = functools.partial(_with_time_limit, factory, horizon)
         self.spec = Spec(observation=observations.space, action=actions.space, horizon=int(horizon))
-        self._batches = Batches(factory, observations, actions, shared, horizon, is_guess=is_guess)
+        self._batches = Batches(
+            factory, observations, actions, shared, horizon, is_default_horizon=is_default_horizon
+        )
         self._hide = observations.hidden
         self._observation = jax.eval_shape(observations.space.zeros)
 
@@ -131,7 +133,7 @@ def _time_limits(env: gymnasium.Env) -> list[Any]:
     return [layer for layer in layers(env) if isinstance(layer, gymnasium.wrappers.TimeLimit)]
 
 
-def _lasting(factory: Factory, horizon: int) -> gymnasium.Env:
+def _with_time_limit(factory: Factory, horizon: int) -> gymnasium.Env:
     """A new environment in which no time limit is shorter than `horizon`."""
     env = factory()
     for limit in _time_limits(env):

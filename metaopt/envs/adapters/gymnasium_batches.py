@@ -17,7 +17,7 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 from metaopt._utils.checks import UsageError
 from metaopt.envs import rules
-from metaopt.envs.adapters.gymnasium_checks import watched
+from metaopt.envs.adapters.gymnasium_checks import checked_calls
 from metaopt.envs.adapters.gymnasium_copies import Factory, reseed
 from metaopt.envs.adapters.gymnasium_spaces import Actions, Observations
 from metaopt.envs.validation import require_single
@@ -29,7 +29,7 @@ _MAX_BROKEN_STARTS = 100  # In a row. More show a mistake, and no accident.
 _LOG = logging.getLogger(__name__)
 
 
-class _Bare(gymnasium.Wrapper):
+class _Flattened(gymnasium.Wrapper):
     """Flattens observations, and drops `info`, which a vector environment may fail to stack."""
 
     def __init__(self, env: gymnasium.Env, observations: Observations) -> None:
@@ -82,11 +82,12 @@ class Batches:
         shared_generators: list[Any],
         horizon: int,
         *,
-        is_guess: bool,
+        is_default_horizon: bool,
     ) -> None:
         self._factory, self._observations, self._actions = factory, observations, actions
         self._shared_generators, self._horizon = shared_generators, horizon
-        self._warn_of_cuts, self._refuse_cuts = is_guess, is_guess and rules.are_current()
+        self._warn_of_cuts = is_default_horizon
+        self._refuse_cuts = is_default_horizon and rules.are_current()
         self._broken_starts = 0
         self._live: dict[bytes, _Batch] = {}
 
@@ -139,7 +140,7 @@ class Batches:
 
     def _advance(self, batch: _Batch, actions: np.ndarray) -> tuple[np.ndarray, ...]:
         actions, valid = self._actions.batch(actions)
-        with contextlib.nullcontext() if batch.stepped else watched(batch.vector.envs[0]):
+        with contextlib.nullcontext() if batch.stepped else checked_calls(batch.vector.envs[0]):
             outcome: tuple[Any, ...] = batch.vector.step(actions)
         batch.stepped = True
         observations, rewards, terminated, truncated, _ = outcome
@@ -193,13 +194,15 @@ class Batches:
 
     def _start(self, handles: np.ndarray) -> tuple[_Batch, np.ndarray]:
         """A new batch and its first observations. They depend on each seed and step count alone."""
-        envs: list[gymnasium.Env] = [_Bare(self._factory(), self._observations) for _ in handles]
+        envs: list[gymnasium.Env] = [
+            _Flattened(self._factory(), self._observations) for _ in handles
+        ]
         batch = _Batch(envs, handles)
         entropy = np.c_[handles[:, _SEED], handles[:, _STEPS]]
         seeds = [int(np.random.default_rng(row).integers(2**31)) for row in entropy]
         for env, seed in zip(envs, seeds, strict=True):
             reseed(env, seed, self._shared_generators)
-        with watched(envs[0]):
+        with checked_calls(envs[0]):
             flat: Any = batch.vector.reset(seed=[*seeds])[0]
         openings = self._opened(batch, flat, np.ones(len(envs), bool))
         self._live[_name(batch.handles)] = batch

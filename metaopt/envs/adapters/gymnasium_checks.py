@@ -23,14 +23,14 @@ _TRIAL_STEPS = 8
 
 
 @contextlib.contextmanager
-def watched(env: gymnasium.Env) -> Iterator[list[list[Any]]]:
+def checked_calls(env: gymnasium.Env) -> Iterator[list[list[Any]]]:
     """Check what each layer's `reset` and `step` return, before the next layer unpacks it.
 
     Yields:
         For each layer, its results so far without their `info`.
     """
 
-    def watching(layer: Any, method: str, log: list[Any]) -> Any:
+    def checking(layer: Any, method: str, log: list[Any]) -> Any:
         original, name = getattr(layer, method), f"{type(layer).__name__}.{method}"
 
         @functools.wraps(original)
@@ -51,7 +51,7 @@ def watched(env: gymnasium.Env) -> Iterator[list[list[Any]]]:
                     undo.callback(setattr, layer, method, getattr(layer, method))
                 else:
                     undo.callback(delattr, layer, method)
-                setattr(layer, method, watching(layer, method, log))
+                setattr(layer, method, checking(layer, method, log))
         yield logs
 
 
@@ -89,7 +89,7 @@ def _opening_steps(env: gymnasium.Env, shared: list[Any]) -> list[list[Any]]:
     reseed(env, 0, shared)
     actions = copy.deepcopy(env.action_space)
     actions.seed(0)
-    with watched(env) as logs:
+    with checked_calls(env) as logs:
         env.reset(seed=0)
         for _ in range(_TRIAL_STEPS):
             if any(np.any(flag) for flag in env.step(actions.sample())[2:4]):

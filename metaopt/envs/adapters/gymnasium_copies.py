@@ -49,13 +49,13 @@ class Copies:
             reseed(env, 0, [])
             env.reset(seed=0)
         return [
-            (type(layer), {name: x for name, x in vars(layer).items() if _is_lasting(name, x)})
+            (type(layer), {name: x for name, x in vars(layer).items() if _is_setting(name, x)})
             for layer in layers(env)
             if not isinstance(layer, gymnasium.wrappers.PassiveEnvChecker)
         ]
 
 
-def _is_lasting(name: str, value: Any) -> bool:
+def _is_setting(name: str, value: Any) -> bool:
     return name not in _INCIDENTAL and type(value).__name__ != "MjData"
 
 

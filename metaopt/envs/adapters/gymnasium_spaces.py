@@ -21,7 +21,7 @@ Reader = Callable[[Any], Any]
 _LARGEST = float(np.finfo(np.float32).max)
 
 
-class _Misfit(Exception):
+class _NotInSpace(Exception):
     """A value that is not of its space."""
 
 
@@ -39,10 +39,8 @@ class Observations:
         if isinstance(theirs, spaces.Discrete):
             if self.hidden:
                 raise UsageError("`hide` needs a vector, but this observation is one Discrete.")
-            self.space, self.flat = (
-                Discrete(int(theirs.n)),
-                spaces.Box(0, theirs.n, (1,), np.float64),
-            )
+            self.space = Discrete(int(theirs.n))
+            self.flat = spaces.Box(0, theirs.n, (1,), np.float64)
             self._reader, self._shown = _Choices(theirs, "").index, np.arange(1)
             return
         theirs = _without(theirs, [entry for entry in self.hidden if isinstance(entry, str)])
@@ -56,17 +54,15 @@ class Observations:
         self._shown = np.delete(np.arange(size), entries)
         if not self._shown.size:
             raise UsageError(f"`hide` leaves none of the observation's {size} entries.")
-        self.space, self.flat = (
-            Box((self._shown.size,)),
-            spaces.Box(-np.inf, np.inf, (size,), np.float64),
-        )
+        self.space = Box((self._shown.size,))
+        self.flat = spaces.Box(-np.inf, np.inf, (size,), np.float64)
 
     def read(self, method: str, observation: Any) -> np.ndarray:
         """What `method` returned, as a flat array."""
         try:
             return self._reader(observation)
-        except _Misfit as misfit:
-            raise UsageError(f"{method} returned an observation{misfit}.") from None
+        except _NotInSpace as error:
+            raise UsageError(f"{method} returned an observation{error}.") from None
 
     def rows(self, batch: np.ndarray) -> np.ndarray:
         """What the agent sees [simulations, entries] of a batch of what `read` returned."""
@@ -120,7 +116,7 @@ def _joined(readers: dict[Any, Reader], path: str, value: Any) -> np.ndarray:
         try:
             part = value[key]
         except (LookupError, TypeError):
-            raise _Misfit(f"{path} with no entry {key!r}: {described(value)}") from None
+            raise _NotInSpace(f"{path} with no entry {key!r}: {described(value)}") from None
         parts.append(read(part))
     return np.concatenate(parts)
 
@@ -129,7 +125,7 @@ def _numbers(space: Any, path: str, value: Any) -> np.ndarray:
     try:
         return np.array(value, float).reshape(math.prod(space.shape))
     except (TypeError, ValueError):
-        raise _Misfit(
+        raise _NotInSpace(
             f"{path} that is {described(value)}, but its space has the shape {space.shape}"
         ) from None
 
@@ -150,7 +146,7 @@ class _Choices:
         for i, number in enumerate(_numbers(self._space, self._path, value).tolist()):
             start, size, offset = self._entries[i]
             if not (start <= number < start + size and number.is_integer()):
-                raise _Misfit(f"{self._path} of {value}, which is not in {self._space}")
+                raise _NotInSpace(f"{self._path} of {value}, which is not in {self._space}")
             places.append(offset + int(number) - start)
         return places
 

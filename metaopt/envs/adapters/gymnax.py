@@ -10,8 +10,9 @@ import numpy as np
 
 from metaopt._utils import checks
 from metaopt._utils.extras import require
+from metaopt._utils.promotion import lenient_promotion
 from metaopt.envs import rules
-from metaopt.envs.adapters.common import AdaptedState, flatten, lasting_types, time_step
+from metaopt.envs.adapters.common import AdaptedState, flatten, stable_types, time_step
 from metaopt.envs.validation import unpacked, validate
 from metaopt.rollout import MAX_HORIZON
 from metaopt.types import Array, Box, Discrete, Key, Space, Spec, State, TimeStep
@@ -72,13 +73,8 @@ class GymnaxEnv:
     def spec(self) -> Spec:
         with jax.ensure_compile_time_eval():  # gymnax builds its bounds as JAX arrays.
             action = _action_space(self.env.action_space(self.params))
-        return Spec(
-            observation=Discrete(self._categories)
-            if self.discrete_observations
-            else Box(self._shape),
-            action=action,
-            horizon=int(self.params.max_steps_in_episode),
-        )
+        shown = Discrete(self._categories) if self.discrete_observations else Box(self._shape)
+        return Spec(observation=shown, action=action, horizon=int(self.params.max_steps_in_episode))
 
     def reset(self, key: Key) -> tuple[AdaptedState, TimeStep]:
         observation, inner = self._reset_inner(key)
@@ -117,18 +113,20 @@ class GymnaxEnv:
     @functools.cached_property
     def _types(self) -> State:
         key, zeros = jax.random.key, self.spec.action.zeros
-        return lasting_types(
+        return stable_types(
             lambda: self._reset_inner(key(0))[1],
             lambda inner: self._step_inner(key(0), inner, zeros())[1],
         )
 
     def _reset_inner(self, key: Key) -> tuple:
-        result = self.env.reset_env(key, self.params)
+        with lenient_promotion():
+            result = self.env.reset_env(key, self.params)
         return unpacked(f"{type(self.env).__name__}.reset_env", result, "observation", "state")
 
     def _step_inner(self, key: Key, inner: State, action: Array) -> tuple:
         action = jnp.reshape(action, self.env.action_space(self.params).shape)
-        result = self.env.step_env(key, inner, action, self.params)
+        with lenient_promotion():
+            result = self.env.step_env(key, inner, action, self.params)
         names = "observation", "state", "reward", "terminated", "info"
         return unpacked(f"{type(self.env).__name__}.step_env", result, *names)
 

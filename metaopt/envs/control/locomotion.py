@@ -85,8 +85,9 @@ class Locomotion:
         uniform = functools.partial(jax.random.uniform, minval=-1.0, maxval=1.0)
         draw_velocities = jax.random.normal if self.robot.normal_velocities else uniform
         position_key, velocity_key = jax.random.split(key)
+        rest = jnp.asarray(model.qpos0.astype(np.float32), float)  # As wide as the draws.
         return self.place(
-            model.qpos0.astype(np.float32) + noise * uniform(position_key, (model.nq,)),
+            rest + noise * uniform(position_key, (model.nq,)),
             noise * draw_velocities(velocity_key, (model.nv,)),
         )
 
@@ -112,7 +113,7 @@ class Locomotion:
         healthy = robot.healthy(qpos, readings["qvel"]) if robot.healthy else jnp.asarray(True)
         reward = (
             robot.forward_weight * speed
-            + robot.healthy_bonus * healthy
+            + robot.healthy_bonus * healthy.astype(jnp.float32)
             - robot.control_cost * jnp.square(action).sum()
             - self._contact_cost(readings)
         )

@@ -35,6 +35,6 @@ class DelayedReward:
 
     def step(self, key: Key, state: Array, action: Array) -> tuple[Array, TimeStep]:
         cue, time, right = state
-        right = jnp.where(time == 0, action == cue, right)
-        state, ends = jnp.array([cue, time + 1, right], jnp.float32), time == self.delay
+        right = jnp.where(time == 0, jnp.float32(action) == cue, right == 1).astype(jnp.float32)
+        state, ends = jnp.stack([cue, time + 1, right]), time == self.delay
         return state, TimeStep.make(state, jnp.where(ends, right, 0.0), terminated=ends)

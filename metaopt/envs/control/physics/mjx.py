@@ -11,6 +11,7 @@ from mujoco import mjx
 from mujoco.mjx._src import collision_driver
 
 from metaopt._utils.checks import UsageError
+from metaopt._utils.promotion import lenient_promotion
 from metaopt.envs.control.physics.scene import POST_CONSTRAINT_FIELDS, Readings, Scene
 from metaopt.types import Array
 
@@ -32,7 +33,7 @@ class MjxPhysics:
         model = scene.model_with(scene.mjx_options)
         try:
             # Kept on the host, so that they belong to no device and to no enclosing trace.
-            with jax.ensure_compile_time_eval():
+            with jax.ensure_compile_time_eval(), lenient_promotion():
                 self._on_host = jax.device_get(
                     (mjx.put_model(model, impl="jax"), mjx.make_data(model, impl="jax"))
                 )
@@ -99,7 +100,7 @@ def _like_the_c_engine() -> Iterator[None]:
     colliders, pair = collision_driver._COLLISION_FUNC, (mjx.GeomType.PLANE, mjx.GeomType.CAPSULE)
     stock, colliders[pair] = colliders[pair], _plane_capsule
     try:
-        with jax.default_matmul_precision("highest"):
+        with jax.default_matmul_precision("highest"), lenient_promotion():
             yield
     finally:
         colliders[pair] = stock
