@@ -164,12 +164,13 @@ def make(
     checks.choice("gymnax environment", name, gymnax.registered_envs)
     if horizon is not None:
         options["max_steps_in_episode"] = horizon
-    env, params = gymnax.make(name)
+    build = lenient_promotion()(gymnax.make)
+    env, params = build(name)
     fields = [field.name for field in dataclasses.fields(params)]
     arguments = {option: options.pop(option) for option in list(options) if option not in fields}
     if arguments:
         try:
-            env, params = gymnax.make(name, **arguments)
+            env, params = build(name, **arguments)
         except TypeError as error:
             raise checks.UsageError(
                 f"gymnax:{name}: {error}. Its parameters are {', '.join(fields)}."

@@ -8,6 +8,7 @@ import numpy as np
 
 from metaopt._utils import checks
 from metaopt._utils.extras import require
+from metaopt._utils.promotion import lenient_promotion
 from metaopt.envs import rules
 from metaopt.envs.adapters.brax import BraxEnv
 
@@ -83,8 +84,10 @@ def make(
         raise checks.UsageError(f"playground:{name}: {error}") from error
     _check_implementation(config.impl)
     _check_repeat(config)
+    with lenient_promotion():
+        env = registry.load(name, config)
     return PlaygroundEnv(
-        registry.load(name, config),
+        env,
         horizon=config.episode_length if horizon is None else horizon,
         observation_key=observation_key,
     )

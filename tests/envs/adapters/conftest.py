@@ -4,6 +4,7 @@ import functools
 import distrax
 import jax
 import jax.numpy as jnp
+import numpy as np
 import pytest
 
 from metaopt import rollout
@@ -24,8 +25,8 @@ class RandomAgent:
         if isinstance(self.action, Discrete):
             return distrax.Categorical(jnp.zeros(self.action.size))
         if isinstance(self.action, MultiDiscrete):
-            possible = jnp.arange(max(self.action.sizes)) < jnp.c_[jnp.array(self.action.sizes)]
-            return distrax.Independent(distrax.Categorical(probs=1.0 * possible), 1)
+            possible = np.arange(max(self.action.sizes)) < np.c_[list(self.action.sizes)]
+            return distrax.Independent(distrax.Categorical(probs=jnp.float32(possible)), 1)
         return distrax.MultivariateNormalDiag(self.action.zeros(), self.action.zeros() + 1)
 
 

@@ -12,6 +12,8 @@ from metaopt.envs.adapters.brax import BraxEnv
 from metaopt.envs.adapters.playground import PlaygroundEnv
 from metaopt.envs.registry import make_env
 
+pytestmark = pytest.mark.usefixtures("lenient")  # These build and step stock environments.
+
 
 def assert_steps_as_in_its_library(env, transitions):
     states, actions = transitions.actor.env_state.inner, transitions.next_percept.action

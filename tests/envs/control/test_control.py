@@ -46,7 +46,7 @@ class Twitcher:
         return jnp.zeros(self.size)
 
     def observe(self, params, key, memory, percept):
-        drive = percept.observation.sum() + 0.1 * percept.reward + 3.0 * percept.first
+        drive = percept.observation.sum() + 0.1 * percept.reward + 3.0 * jnp.float32(percept.first)
         return 0.5 * memory - 0.3 * percept.action + drive
 
     def decide(self, params, key, memory):
@@ -154,7 +154,7 @@ def test_stock_gymnasium_gives_our_returns_from_the_same_first_states(task, hide
             first = env.place(*jnp.split(start, 2))
         fixed = types.SimpleNamespace(spec=env.spec, step=env.step, reset=lambda _: first)
         transitions, mask = rollout.run_episode(fixed, twitcher(env), KEY, greedy=True)
-        return (transitions.timestep.reward * mask).sum()
+        return transitions.timestep.reward.sum(where=mask)
 
     np.testing.assert_allclose(returns, jax.jit(jax.vmap(play))(np.float32(starts)), rtol=1e-3)
     assert len(set(returns)) == 18
