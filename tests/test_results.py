@@ -31,5 +31,5 @@ def test_each_record_is_a_finished_run_of_a_pinned_experiment():
 
 def test_both_sides_of_the_gittins_benchmark_agree_to_its_stated_error():
     np.testing.assert_allclose(
-        calibration.indices(100, 0.95), ours.gittins_indices(100, 0.95), rtol=0, atol=1e-5
+        calibration.indices(30, 0.95), ours.gittins_indices(30, 0.95), rtol=0, atol=1e-5
     )

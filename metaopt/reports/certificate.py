@@ -78,11 +78,9 @@ def draw_certificate(data: dict[str, Any]) -> Figure:
         if len(curves) > 1:
             axes.legend(fontsize=8)
     seeds = len(rows) // len(steps)
-    lines = [
-        f"{data['experiment']}, with its memory quantised to at most {data['memories']} states"
-    ]
+    lines = [data["experiment"], f"With its memory quantised to at most {data['memories']} states"]
     if seeds > 1:
-        lines[0] += f": {seeds} seeds and their median"
+        lines[1] += f": {seeds} seeds and their median"
     if zero and shown is not panels:
         lines.append(f"Always 0: {'; '.join(_SHORT_NAMES[title] for title in zero)}")
     figure.suptitle("\n".join(lines), parse_math=False)

@@ -8,7 +8,6 @@ import pytest
 
 import metaopt
 from metaopt._utils.files import to_json
-from metaopt.analysis.state_maps import StateMap
 from metaopt.bayes.simple_agents import RandomActions
 from metaopt.cli.main import execute
 from metaopt.envs.control.physics.backends import resolve_backend
@@ -57,14 +56,14 @@ def test_a_study_keeps_the_probe_without_the_state_maps(run):
     assert again.to_json() == found.to_json()
 
 
-def test_references_that_training_stored_are_reused_for_the_same_episodes_alone(tmp_path):
-    run = metaopt.train("bernoulli_uniform/fast", tmp_path, overrides=TINY | {"env.horizon": 6})
+def test_references_that_training_stored_are_reused_for_the_same_episodes_alone(make_run):
+    run = make_run("bernoulli_uniform/fast", {"network.width": 4, "env.horizon": 6})
     stored = evaluate(run, episodes=250).to_json()
     stored["references"]["prior"]["gap"] = 123.0
-    (tmp_path / "evaluation.json").write_text(to_json(stored))
-    assert evaluate(tmp_path, episodes=250).references["prior"].value == 123
-    assert evaluate(tmp_path, episodes=500).references["prior"].value < 2
-    changed = evaluate(tmp_path, episodes=250, overrides={"horizon": 6}).references
+    (run.path / "evaluation.json").write_text(to_json(stored))
+    assert evaluate(run.path, episodes=250).references["prior"].value == 123
+    assert evaluate(run.path, episodes=500).references["prior"].value < 2
+    changed = evaluate(run.path, episodes=250, overrides={"horizon": 6}).references
     assert changed["prior"].value < 2 and "training_optimal" in changed
 
 
@@ -126,8 +125,7 @@ def test_three_gaussian_arms_log_the_return_that_they_are_scored_by(tmp_path):
         ("tiger/fast", {"env.horizon": 10}),
     ],
 )
-def test_the_whole_report(tmp_path, monkeypatch, experiment, changes):
-    monkeypatch.setattr(StateMap, "for_task", lambda env: StateMap(width=8, updates=20))
+def test_the_whole_report(tmp_path, brief_maps, experiment, changes):
     metaopt.train(experiment, tmp_path, overrides=TINY | changes)
     found = report(tmp_path, episodes=100)
     assert found.report.is_file() and (tmp_path / "figures/states_trained.png").is_file()

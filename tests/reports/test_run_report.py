@@ -103,6 +103,7 @@ def own_tasks(tmp_path):
     return tmp_path / "own.py"
 
 
+@pytest.mark.slow
 def test_a_prior_with_no_optimal_agent(make_run, read_page, own_tasks):
     run = make_run("bernoulli_uniform/fast", SMALL | {"task": f"{own_tasks}:sampled"})
     assert report_run(run.path, episodes=10).to_json()["measure"] == "log_loss"

@@ -1,0 +1,1 @@
+from tests.reports.conftest import brief_maps, make_run  # noqa: F401
