@@ -69,7 +69,7 @@ def measure_run(run: Run, episodes: int | None = None, depth: Depth = Depth.RUN)
     """Score a run, and measure the sections that a report of this depth has."""
     scored = ScoredRun(run, episodes)
     measured = {type(section): section.measure(scored) for section in _sections_at(depth)}
-    fields = vars(scored.scores) | {
+    fields: dict[str, Any] = vars(scored.scores) | {
         "seeds": [_with_analyses(entry, [*measured.values()]) for entry in scored.scores.seeds],
         "left_out": [reason for one in measured.values() for reason in one.left_out],
         "details": {section: one.details for section, one in measured.items()},

@@ -164,7 +164,7 @@ class Structure(Section[States]):
 
 
 def _numbers(stage: str, found: structure.Structure) -> dict[str, float]:
-    numbers = {}
+    numbers: dict[str, float] = {}
     for name, way in ("rnn_to_opt", found.to_reference), ("opt_to_rnn", found.from_reference):
         numbers |= {f"{stage}.{name}.state": way.state, f"{stage}.{name}.output": way.output}
     return numbers | {f"{stage}.explained_variance": found.explained_variance}
