@@ -10,11 +10,10 @@ import contextlib
 import functools
 import importlib
 import importlib.util
-import os
 import sys
 import sysconfig
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Container, Iterator, Sequence
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
 from types import CodeType, FrameType, ModuleType
@@ -51,8 +50,8 @@ _latest: dict[tuple[Path, ...], "Project"] = {}  # By the roots of their source.
 _projects: dict[str, "Project"] = {}  # By the name of their package.
 _aliases: set[str] = set()  # Plain names in `sys.modules` that stand for private modules.
 _isolating = threading.Event()
-# By the id of an imported module's spec, which a reload replaces: the spec, and its file as it was.
-_first_seen: dict[int, tuple[object, object]] = {}
+# The script's own modules, each with its spec (which a reload replaces) and its file's version.
+_first_seen: dict[ModuleType, tuple[object, object]] = {}
 
 
 def load_file(path: Path) -> ModuleType:
@@ -106,27 +105,32 @@ def isolated() -> Iterator[None]:
         _isolating.clear()
 
 
-def imported_from(files: Iterable[Path]) -> list[ModuleType]:
+def imported_from(files: Collection[Path]) -> list[ModuleType]:
     """The modules that the script has imported from these files, less those edited since."""
-    files = set(files)
     tops = {part.removesuffix(".py") for file in files for part in file.parts}
-    imported = _imported_under(tops - set(_SHARED))
-    return [x for file, x in imported.items() if file in files and not _was_edited(file, x)]
+    resolved = {file.resolve() for file in files}
+    return [x for x in _imported_under(tops) if _file(x) in resolved and not _was_edited(x)]
 
 
-def _imported_under(tops: set[str]) -> dict[Path, ModuleType]:
-    """The script's own modules with these top-level names, by file."""
-    return {
-        Path(os.path.abspath(file)): module  # noqa: PTH100  A link keeps its own name.
+def _imported_under(tops: Container[str]) -> list[ModuleType]:
+    """The script's own modules with these top-level names."""
+    return [
+        module
         for name, module in list(sys.modules.items())
-        if name.partition(".")[0] in tops and name not in _aliases
-        if (file := getattr(module, "__file__", None))
-    }
+        if name.partition(".")[0] in tops and name not in (*_aliases, "__main__")
+        if getattr(module, "__file__", None)
+    ]
 
 
-def _was_edited(file: Path, module: ModuleType) -> bool:
-    now = _version(file)
-    return _first_seen.setdefault(id(module.__spec__), (module.__spec__, now))[1] != now
+def _file(module: ModuleType) -> Path:
+    return Path(str(module.__file__)).resolve()
+
+
+def _was_edited(module: ModuleType) -> bool:
+    now = _version(_file(module))
+    if module not in _first_seen or _first_seen[module][0] is not module.__spec__:
+        _first_seen[module] = module.__spec__, now
+    return _first_seen[module][1] != now
 
 
 def forget_modules() -> None:
@@ -183,7 +187,7 @@ class Project:
 
     def is_outdated(self) -> bool:
         edited = any(_version(path) != seen for path, seen in list(self.versions.items()))
-        return edited or any(map(self._share, list(self.private)))
+        return edited or self.shared != set(filter(self._can_share, self.private | self.shared))
 
     def load(self, module: str) -> ModuleType:
         is_private = module in self.entries or self.owns(module)
@@ -193,20 +197,22 @@ class Project:
         """Whether it imports a module privately. The answer for a name never changes."""
         top = module.partition(".")[0]
         if top not in self.private | self.shared and _own_spec(top, self.source.roots):
-            (self.shared if self._share(top) else self.private).add(top)
+            (self.shared if self._can_share(top) else self.private).add(top)
         return top in self.private
 
-    def _share(self, top: str) -> bool:
-        """Take up the script's own import of a module, if it is of the same, unedited files."""
+    def _can_share(self, top: str) -> bool:
+        """Whether the script has imported the same module, and none near it was edited since."""
         theirs = getattr(sys.modules.get(top), "__spec__", None)
         if theirs is None or top in _aliases or _isolating.is_set():
             return False
-        ours, imported = _own_spec(top, self.source.roots), _imported_under({top})
-        is_same = ours and _places(ours) == _places(theirs)
-        if not is_same or any(_was_edited(file, module) for file, module in imported.items()):
+        ours = _own_spec(top, self.source.roots)
+        if not ours or _places(ours) != _places(theirs):
             return False
-        self.versions |= {file: _version(file) for file in imported}
-        return True
+        root = _places(ours)[0].parent
+        seen = _imported_under(
+            {top, *(module.__name__.partition(".")[0] for module in _first_seen)}
+        )
+        return not [x for x in seen if _file(x).is_relative_to(root) and _was_edited(x)]
 
     def find_spec(self, module: str, package_path: Any) -> ModuleSpec | None:
         name = f"{self.name}.{module}"

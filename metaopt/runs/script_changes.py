@@ -6,6 +6,7 @@ A run holds copies of files, so it could not be built again with a value that th
 import contextlib
 import functools
 import logging
+import pickle
 import warnings
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -81,14 +82,22 @@ def _fingerprints(
 
 
 def _was_filled(name: str, original: Any, current: Any) -> bool:
-    """Whether it is a registry that gained functions or classes, or a private cache that filled."""
+    """Whether it is a registry that gained functions or classes, or a cache that was filled."""
     is_private = name.startswith("_")
     if not (isinstance(original, dict) and isinstance(current, dict)):
-        return is_private and original is None
+        return (is_private and original is None) or _pickle_alike(original, current)
     kept = {key: current.get(key) for key in original}
     added = [value for key, value in current.items() if key not in original]
     only_added = fingerprint(kept) == fingerprint(dict(original))
     return only_added and (is_private or all(map(callable, added)))
+
+
+def _pickle_alike(original: Any, current: Any) -> bool:
+    """A library's object, such as a table of pandas, leaves its own caches out of a pickle."""
+    try:
+        return pickle.dumps(original) == pickle.dumps(current)
+    except Exception:  # Each library refuses in its own way.
+        return False
 
 
 @contextlib.contextmanager

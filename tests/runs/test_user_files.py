@@ -230,12 +230,13 @@ def script_import(project, monkeypatch):
 
 
 BIASED = """
-import time
+import pandas, time
 from my_task import Lever
 BIAS, STARTED, _cache = 0.5, time.time_ns(), None
+TABLE = pandas.DataFrame({"pay": [1, 2]})
 def make():
     global _cache
-    _cache = 1
+    _cache = TABLE["pay"].sum()
     return Lever(payoff=BIAS)
 """
 
@@ -252,6 +253,17 @@ def test_a_value_that_the_script_assigns_is_refused_and_never_reaches_a_run(scri
             train("other", task)
     Path("biased.py").write_text(BIASED.replace("0.5", "0.7"))
     assert metaopt.make_env("biased:make").payoff == 0.7
+
+
+def test_a_module_that_the_script_imported_is_not_trained_on_after_an_edit(script_import):
+    script_import("scale", "FACTOR = 1.0")
+    text = "import my_task, scale\ndef make():\n    return my_task.Lever(payoff=scale.FACTOR)"
+    script_import("scaled", text)
+    experiment = load_experiment("own.toml", {"task": "scaled:make"})
+    for factor in (1.0, 2.0):
+        Path("scale.py").write_text(f"FACTOR = {factor}")
+        find_dependencies(experiment)
+        assert experiment.make_env().payoff == factor
 
 
 def test_a_script_shares_classes_and_a_registry_with_the_task(script_import):
