@@ -193,7 +193,8 @@ def _tabulate(
     states, actions = (jnp.arange(size, dtype=jnp.int32) for size in (mdp.states, mdp.actions))
 
     def nearest(memory: Memory, percept: Percept) -> Array:
-        return ((centroids - _flat(policy.observe(key, memory, percept))) ** 2).sum(-1).argmin()
+        point = _flat(policy.observe(key, memory, percept)).astype(centroids.dtype)
+        return ((centroids - point[None]) ** 2).sum(-1).argmin()
 
     def row(cluster: tuple[Array, Array]) -> tuple[Array, Array]:
         centroid, reward = cluster

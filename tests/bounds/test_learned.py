@@ -32,7 +32,7 @@ class Recaller:
         return {
             "state": jax.nn.one_hot(percept.observation, 4),
             "action": jax.nn.one_hot(percept.action, 3),
-            "trace": 0.5 * memory["trace"] + params["trace"] * percept.observation,
+            "trace": 0.5 * memory["trace"] + params["trace"] * jnp.float32(percept.observation),
         }
 
     def decide(self, params, key, memory):

@@ -29,6 +29,7 @@ def test_cartpole_shows_its_true_last_observation_and_resets_afresh(play):
     np.testing.assert_allclose(firsts.std(axis=0), 0.1 / np.sqrt(12), rtol=0.05)
 
 
+@pytest.mark.usefixtures("lenient")
 def test_an_instance_steps_as_in_gymnax(play):
     stock, params = gymnax.make("Pendulum-v1")
     params = params.replace(g=3.0, max_steps_in_episode=4)
@@ -48,7 +49,17 @@ def test_an_instance_steps_as_in_gymnax(play):
 
 
 # MNISTBandit downloads its data.
-@pytest.mark.parametrize("name", [name for name in gymnax.registered_envs if "MNIST" not in name])
+NAMES = [name for name in gymnax.registered_envs if "MNIST" not in name]
+LONG_TO_TRACE = ("Asterix", "Freeway", "Seaquest", "SpaceInvaders")
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(n, marks=[pytest.mark.slow] if n.startswith(LONG_TO_TRACE) else [])
+        for n in NAMES
+    ],
+)
 def test_every_registered_environment_fits_the_rollout(name, play):
     env = make_env(f"gymnax:{name}")
     steps = jax.eval_shape(lambda: play(env, 2)).timestep

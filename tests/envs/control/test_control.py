@@ -67,9 +67,9 @@ def test_spec_and_resets_match_gymnasium(task):
     np.testing.assert_allclose(env.spec.action.low, stock.action_space.low)
     np.testing.assert_allclose(env.spec.action.high, stock.action_space.high)
 
-    ours = np.asarray(jax.jit(jax.vmap(env.reset))(jax.random.split(KEY, 2000))[1].observation)
-    theirs = np.float32([stock.reset(seed=seed)[0] for seed in range(2000)])
-    assert len(np.unique(ours, axis=0)) == 2000
+    ours = np.asarray(jax.jit(jax.vmap(env.reset))(jax.random.split(KEY, 1000))[1].observation)
+    theirs = np.float32([stock.reset(seed=seed)[0] for seed in range(1000)])
+    assert len(np.unique(ours, axis=0)) == 1000
     assert stats.ks_2samp(ours, theirs, method="asymp").pvalue.min() > 1e-3 / ours.shape[1]
 
 

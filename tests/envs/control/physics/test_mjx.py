@@ -19,12 +19,9 @@ TOLERANCES = {
 QUICK_COMPILATION = {"xla_backend_optimization_level": 0, "xla_llvm_disable_expensive_passes": True}
 
 
-# These take half a minute each to compile. So does Ant, which needs our own collision code.
-SLOW = ("hopper", "walker2d", "humanoid", "swimmer")
-
-
+# Each takes half a minute to compile. Ant is the one that needs our own collision code.
 @pytest.mark.parametrize(
-    "task", [pytest.param(t, marks=[pytest.mark.slow] if t in SLOW else []) for t in TOLERANCES]
+    "task", [pytest.param(t, marks=[] if t == "ant" else [pytest.mark.slow]) for t in TOLERANCES]
 )
 def test_steps_match_gymnasium_at_the_highest_precision(task, compare_with_gymnasium):
     env = make_env(task, backend="mjx")

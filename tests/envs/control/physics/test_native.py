@@ -41,7 +41,7 @@ def test_steps_match_gymnasium(task, compare_with_gymnasium):
     assert errors.reward < 2e-5
 
 
-@pytest.mark.parametrize("task", ["half_cheetah", "humanoid"])
+@pytest.mark.parametrize("task", ["half_cheetah", pytest.param("humanoid", marks=pytest.mark.slow)])
 def test_resuming_from_a_saved_state_is_exact(task):
     env = make_env(task, backend="native")
     run, actions = jax.jit(functools.partial(advance, env)), random_actions(env, 40)
@@ -52,7 +52,7 @@ def test_resuming_from_a_saved_state_is_exact(task):
     assert_identical(resumed, run(start(env, KEY), actions)[0])
 
 
-@pytest.mark.parametrize("task", ["hopper", "ant"])
+@pytest.mark.parametrize("task", [pytest.param("hopper", marks=pytest.mark.slow), "ant"])
 def test_seeds_give_the_same_bits_alone_vmapped_and_sharded(task):
     env = make_env(task, backend="native")
     actions = random_actions(env, 50)
