@@ -26,7 +26,6 @@ finally:
     [
         ("list", 0, "bernoulli_uniform"),
         ("--help", 0, "usage: metaopt"),
-        *((f"{command} --help", 0, "--json") for command in COMMANDS),
         ("trian", 2, "Did you mean train"),
         ("train --experiment=bernouli_uniform/fast --workdir=x", 2, "mean bernoulli_uniform/fast"),
         ("train --experiment=hopper/debug --workdir=x", 2, "hopper/ais_fast. Give it as --preset="),
@@ -43,6 +42,13 @@ def test_an_answer_comes_without_jax(tmp_path, line, status, shown):
     assert done.returncode == status and shown in done.stdout + done.stderr
     assert "Loaded: []" in done.stderr
     assert not any(tmp_path.iterdir())
+
+
+def test_every_commands_help_comes_without_jax():
+    helps = f"[print(execute(name, ['--help'])) for name in {list(COMMANDS)}]"
+    program = PROGRAM.replace("import main", "import execute").replace("main()", helps)
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert done.stdout.count("\n  --json ") == len(COMMANDS) and "Loaded: []" in done.stderr
 
 
 def test_an_exact_solve_does_without_distrax():

@@ -10,6 +10,7 @@ import pytest
 
 import metaopt
 from metaopt._utils.files import to_json
+from metaopt.config import task_settings
 from metaopt.config.catalogue import experiment_names, load_experiment
 from metaopt.config.experiment import Experiment
 from metaopt.training.study import load_study
@@ -25,13 +26,13 @@ def test_every_resolved_config_is_as_pinned():
     assert list(map(json.loads, lines)) == list(map(json.loads, PINS.read_text().splitlines()))
 
 
-def test_every_pinned_experiment_builds_and_survives_storage():
+def test_every_pinned_experiment_builds_and_survives_storage(env_of):
     for name in experiment_names():
         config = load_experiment(name)
         assert Experiment.from_settings(json.loads(to_json(config.to_settings()))) == config
         if config.task in ("hmm", "pomdp"):  # They wait for the user's file.
             continue
-        learner = metaopt.make_learner(name)
+        learner = task_settings.for_new_run(config, env_of(config)).make_learner(env_of(config))
         assert isinstance(learner, metaopt.Learner) and isinstance(learner.agent, metaopt.Agent)
         assert 0.95 * config.steps < learner.updates * learner.steps_per_update <= config.steps
 
@@ -154,7 +155,7 @@ SMALL = {
 }
 
 
-@pytest.mark.parametrize("turn", [0, 1])
+@pytest.mark.parametrize("turn", [0, pytest.param(1, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("name", SMALL)
 def test_every_choice_of_every_option_runs_two_updates(fit, name, turn):
     config = load_experiment(name, SMALL[name] | {"network.width": 4, "network.head_width": 4})
@@ -177,7 +178,14 @@ def test_every_choice_of_every_option_runs_two_updates(fit, name, turn):
     assert all(np.isfinite(x).all() for x in jax.tree.leaves(state.params))
 
 
-@pytest.mark.parametrize("name", ["bandit_gaussian_wide/fast", "pendulum/ais", "pendulum/ppo"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "bandit_gaussian_wide/fast",
+        "pendulum/ais",
+        pytest.param("pendulum/ppo", marks=pytest.mark.slow),
+    ],
+)
 def test_every_memory_fits_every_learner(name):
     for memory in ("lstm", "gru", "rnn", "window", "transformer", "ssm", "flax.linen:GRUCell"):
         learner = metaopt.make_learner(name, {"network.memory": memory, "network.window": 5})
@@ -201,3 +209,12 @@ def test_the_fast_control_agents_share_their_ppo_settings():
         assert network.sees_change == config.env.get("hide_velocities", False), member.folder
         assert by_task.setdefault(config.task, shared) == shared, member.folder
     assert len(by_task) == 7
+
+
+def test_an_experiment_is_named_after_the_task_that_runs(project):
+    def name(**changes):
+        return load_experiment("bernoulli_uniform/fast", changes).name
+
+    assert name(task="bernoulli_skewed") == "bernoulli_skewed/fast"
+    assert name(task="my_task.py:Lever") == "my_task.py:Lever/fast"
+    assert name(task="bernoulli_skewed", name="mine") == "mine"

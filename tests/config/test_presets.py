@@ -7,7 +7,7 @@ import pytest
 
 import metaopt
 from metaopt.cli.main import execute
-from metaopt.config import catalogue, task_settings
+from metaopt.config import catalogue, settings, task_settings
 from metaopt.config.catalogue import load_experiment
 from metaopt.config.methods import LEARNERS
 from metaopt.training.study import load_study
@@ -25,17 +25,15 @@ ONE_FOR_EACH_LEARNER = {
 }
 
 
-def test_every_pinned_experiment_builds_small_and_without_a_warning(caplog):
-    envs, kinds = {}, set()
+def test_every_pinned_experiment_builds_small_and_without_a_warning(env_of, caplog):
+    kinds = set()
     for name in catalogue.experiment_names():
         config = load_experiment(name, preset="debug")
         kinds.add(config.kind)
         assert config.network.width == 16 and not config.chosen - {"steps"}, name
         if config.task in ("hmm", "pomdp"):  # They wait for the user's file.
             continue
-        if (task := (config.task, str(config.env))) not in envs:
-            envs[task] = config.make_env()
-        learner = task_settings.for_new_run(config, envs[task]).make_learner(envs[task])
+        learner = task_settings.for_new_run(config, env_of(config)).make_learner(env_of(config))
         assert learner.updates * learner.steps_per_update <= 4000, name
     assert kinds == set(LEARNERS) == set(ONE_FOR_EACH_LEARNER) and not caplog.text
 
@@ -45,7 +43,7 @@ def test_each_table_of_the_preset_applies_to_a_built_in_learner():
     preset, changed = catalogue.load_preset("debug"), set()
     for name in ONE_FOR_EACH_LEARNER.values():
         changed |= preset.settings_for(load_experiment(name).to_settings()).keys()
-    listed = {path for table in preset.set for path in catalogue.settings.flattened(table)}
+    listed = {path for table in preset.set for path in settings.flattened(table)}
     assert listed - changed == {"learner.updates"}
 
 

@@ -1,6 +1,9 @@
 """A run learns the task that it was given, whatever its recipe was tuned on."""
 
 import dataclasses
+import json
+import shutil
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -189,12 +192,52 @@ def test_ais_fast_sees_the_change_however_velocities_came_to_be_hidden():
     assert not sees_change("pendulum/ais", hidden)
 
 
-def test_the_recorded_studies_train_with_the_settings_that_their_records_hold():
-    envs = {}
+def test_the_recorded_studies_train_with_the_settings_that_their_records_hold(env_of):
     for name in catalogue.study_names():
         study = load_study(name)
         for member in () if study.header.accelerator else study.members:
             config = member.experiment
-            if (task := (config.task, str(config.env))) not in envs:
-                envs[task] = config.make_env()
-            assert task_settings.for_new_run(config, envs[task]) == config, member.folder
+            assert task_settings.for_new_run(config, env_of(config)) == config, member.folder
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "discount"),
+    [
+        ("bandit_bernoulli_uniform/varibad", {}, 0.8),
+        ("bandit_bernoulli_uniform/varibad", {"task": "bandit_gaussian_wide"}, 0.95),
+        ("bandit_bernoulli_uniform/varibad", {"env.horizon": 10}, 0.8),
+        ("bandit_bernoulli_uniform/varibad", {"env.discount": 0.95}, 0.95),
+        ("hopper/ppo", {"task": "pendulum"}, 0.99),
+        ("bandit_bernoulli_uniform/ppo_gru", {"env.discount": 0}, 0.0),
+        ("bandit_bernoulli_uniform/ppo_gru", {"env.discount": 1}, 1.0),
+        ("bandit_bernoulli_uniform/ppo_gru", {"env.discount": 0, "learner.discount": 0.5}, 0.5),
+        ("toy/ais", {"task": "finite_mdp", "env.path": "mdp.json"}, 0.6),
+        ("hopper/ppo", {"task": "my_task.py:Lever"}, 1.0),
+        ("hopper/ppo", {"task": "patient.py:make"}, 0.7),
+    ],
+    ids=str,
+)
+def test_a_learner_follows_the_discount_that_the_user_gave_the_task(
+    project, name, settings, discount
+):
+    mdp = {"transitions": [[[1.0], [1.0]]], "rewards": [[0.0, 1.0]], "discount": 0.6}
+    Path("mdp.json").write_text(json.dumps(mdp))
+    Path("patient.py").write_text("from my_task import Lever\nmake = lambda: Lever(discount=0.7)")
+    assert metaopt.make_learner(name, settings).config.discount == discount
+
+
+def test_a_run_keeps_the_discount_that_it_began_with(project, tiny, unbroken, caplog):
+    Path("swing.py").write_text(
+        "import dataclasses, metaopt\n"
+        "class Swing:\n"
+        "    def __init__(self, horizon):\n"
+        "        env = metaopt.make_env('pendulum', horizon=horizon)\n"
+        "        self.reset, self.step = env.reset, env.step\n"
+        "        self.spec = dataclasses.replace(env.spec, discount=0.5)\n"
+    )
+    task = f"{project}/swing.py:Swing"
+    shutil.copytree(unbroken.path, "run")
+    stored = unbroken.manifest["experiment"] | {"task": task}
+    Path("run/run.json").write_text(json.dumps(unbroken.manifest | {"experiment": stored}))
+    assert metaopt.train(tiny, "run", overrides={"task": task}).experiment.learner.discount == 0.95
+    assert "A new one would take 0.5" in caplog.text

@@ -1,10 +1,6 @@
 """What the user sets is used, or they are told that it is not."""
 
 import dataclasses
-import json
-import shutil
-import subprocess
-import sys
 import typing
 from pathlib import Path
 
@@ -13,52 +9,8 @@ import optax
 import pytest
 
 import metaopt
-from metaopt._utils import plugins
 from metaopt.config import catalogue, idle_settings
 from metaopt.config.catalogue import load_experiment
-
-
-@pytest.mark.parametrize(
-    ("name", "settings", "discount"),
-    [
-        ("bandit_bernoulli_uniform/varibad", {}, 0.8),
-        ("bandit_bernoulli_uniform/varibad", {"task": "bandit_gaussian_wide"}, 0.95),
-        ("bandit_bernoulli_uniform/varibad", {"env.horizon": 10}, 0.8),
-        ("bandit_bernoulli_uniform/varibad", {"env.discount": 0.95}, 0.95),
-        ("hopper/ppo", {"task": "pendulum"}, 0.99),
-        ("bandit_bernoulli_uniform/ppo_gru", {"env.discount": 0}, 0.0),
-        ("bandit_bernoulli_uniform/ppo_gru", {"env.discount": 1}, 1.0),
-        ("bandit_bernoulli_uniform/ppo_gru", {"env.discount": 0, "learner.discount": 0.5}, 0.5),
-        ("toy/ais", {"task": "finite_mdp", "env.path": "mdp.json"}, 0.6),
-        ("hopper/ppo", {"task": "my_task.py:Lever"}, 1.0),
-        ("hopper/ppo", {"task": "patient.py:make"}, 0.7),
-    ],
-    ids=str,
-)
-def test_a_learner_follows_the_discount_that_the_user_gave_the_task(
-    project, name, settings, discount
-):
-    mdp = {"transitions": [[[1.0], [1.0]]], "rewards": [[0.0, 1.0]], "discount": 0.6}
-    Path("mdp.json").write_text(json.dumps(mdp))
-    Path("patient.py").write_text("from my_task import Lever\nmake = lambda: Lever(discount=0.7)")
-    assert metaopt.make_learner(name, settings).config.discount == discount
-
-
-def test_a_run_keeps_the_discount_that_it_began_with(project, tiny, unbroken, caplog):
-    Path("swing.py").write_text(
-        "import dataclasses, metaopt\n"
-        "class Swing:\n"
-        "    def __init__(self, horizon):\n"
-        "        env = metaopt.make_env('pendulum', horizon=horizon)\n"
-        "        self.reset, self.step = env.reset, env.step\n"
-        "        self.spec = dataclasses.replace(env.spec, discount=0.5)\n"
-    )
-    task = f"{project}/swing.py:Swing"
-    shutil.copytree(unbroken.path, "run")
-    stored = unbroken.manifest["experiment"] | {"task": task}
-    Path("run/run.json").write_text(json.dumps(unbroken.manifest | {"experiment": stored}))
-    assert metaopt.train(tiny, "run", overrides={"task": task}).experiment.learner.discount == 0.95
-    assert "A new one would take 0.5" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -116,50 +68,6 @@ def test_two_answers_to_one_question_are_refused():
     assert metaopt.make_learner("pendulum/ais", FINISHED).config.optimiser != "adam"
 
 
-COIN = """
-import numpy as np
-import metaopt
-from my_task import Lever
-
-
-class Coin:
-    spec, reset = Lever().spec, Lever().reset
-
-    def __init__(self, biases):
-        self._biases, self.labels = np.array(biases), {"heads", "tails", "edge"}
-
-    def step(self, key, state, action):
-        return Lever(payoff=self._biases[1]).step(key, state, action)
-
-
-if __name__ == "__main__":
-    metaopt.train("own.toml", "run", env=Coin([0.1, 0.9]))
-"""
-
-
-@pytest.mark.slow
-def test_a_folder_resumes_for_an_equal_object_and_refuses_any_other(project):
-    Path("coin.py").write_text(COIN)
-    subprocess.run([sys.executable, "coin.py"], check=True)
-    coin = plugins.resolve(f"{project}/coin.py:Coin")([0.1, 0.9])
-    assert metaopt.train("own.toml", "run", env=coin).finished
-    assert metaopt.load("run").env is coin
-
-    coin._biases[1] = 0.2
-    with pytest.raises(metaopt.UsageError, match="object has other attributes"):
-        metaopt.train("own.toml", "run", env=coin)
-    assert metaopt.load("run").env is not coin
-
-
-def test_an_experiment_is_named_after_the_task_that_runs(project):
-    def name(**changes):
-        return load_experiment("bernoulli_uniform/fast", changes).name
-
-    assert name(task="bernoulli_skewed") == "bernoulli_skewed/fast"
-    assert name(task="my_task.py:Lever") == "my_task.py:Lever/fast"
-    assert name(task="bernoulli_skewed", name="mine") == "mine"
-
-
 def another_value(config, name):
     value, hint = getattr(config, name), typing.get_type_hints(type(config))[name]
     if typing.get_origin(hint) is typing.Literal:
@@ -196,3 +104,15 @@ def test_every_setting_changes_the_program_or_gets_a_warning(name):
             except metaopt.UsageError:
                 continue
     assert silent == []
+
+
+def test_a_users_setting_is_not_taken_for_a_built_in_one_of_the_same_name(project, caplog):
+    Path("mine.py").write_text(
+        "from my_learner import Greedy\n"
+        "def make(env, steps, epochs=1, target_kl=0.1):\n"
+        "    return Greedy(env, steps)\n"
+    )
+    metaopt.make_learner("own.toml", {"learner.kind": "mine.py:make", "learner.target_kl": 0.2})
+    assert not caplog.text
+    metaopt.make_learner("tiger/ppo_gru", {"learner.epochs": 1, "learner.target_kl": 0.2})
+    assert "learner.target_kl has no effect" in caplog.text
