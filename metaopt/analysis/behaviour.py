@@ -88,20 +88,13 @@ def dissimilarity(
         0.0
     """
     reference, policy = comparable(env, reference, policy)
-    return float(abs(shortfall_by_step(env, reference, policy, key, episodes).sum()))
-
-
-def shortfall_by_step(
-    env: Environment, reference: Policy, policy: Policy, key: Key, episodes: int = EPISODES
-) -> np.ndarray:
-    """The terms [horizon] of `dissimilarity`. They are negative where `policy` earns more."""
-    return shortfalls(env, reference, [policy], key, episodes)[0]
+    return float(abs(shortfalls(env, reference, [policy], key, episodes).sum()))
 
 
 def shortfalls(
     env: Environment, reference: Policy, policies: Iterable[Policy], key: Key, episodes: int
 ) -> np.ndarray:
-    """`shortfall_by_step` [policy, horizon]. On a decision task the reference plays just once."""
+    """The terms [policy, horizon] of `dissimilarity`, negative where a policy earns more."""
 
     def mean(measure: Callable[..., Array], other: Policy | None, policy: Policy) -> np.ndarray:
         batch = functools.partial(measure, env, other, policy)

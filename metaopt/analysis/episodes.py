@@ -67,12 +67,6 @@ class Scripted:
         return lazy.distrax.Deterministic(params[memory])
 
 
-def indifferent(env: Environment) -> Policy:
-    """Always takes the null action, as training does on a prediction task."""
-    null = env.spec.action.zeros()
-    return Policy(Scripted(), jnp.zeros((env.spec.horizon, *null.shape), null.dtype))
-
-
 def play(env: Environment, policy: Policy, key: Key) -> Episode:
     """One episode, with actions sampled from the agent's decisions."""
     if env.spec.forecast:
@@ -98,7 +92,9 @@ def observations_of(env: Environment, key: Key) -> tuple[Array, Array, Array | N
     """A prediction task's observations [time], and the episode's `mask` and `lost`."""
     if at_once := Capabilities(env).sample_observations:
         return at_once(key), jnp.ones(env.spec.horizon, bool), None
-    steps, mask = rollout.run_episode(env, indifferent(env), key)
+    null = env.spec.action.zeros()  # As in training.
+    actions = jnp.zeros((env.spec.horizon, *null.shape), null.dtype)
+    steps, mask = rollout.run_episode(env, Policy(Scripted(), actions), key)
     lost = lost_steps(steps.diverged, mask)
     return steps.timestep.observation, mask & ~lost, lost
 

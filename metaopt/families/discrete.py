@@ -29,6 +29,11 @@ class Categorical(Family):
     def kl(self, p: Distribution, q: Distribution) -> Array:
         return divergences.discrete_kl(_log_masses(p), _log_masses(q))
 
+    def log_loss(self, prediction: Distribution, observation: Array) -> Array:
+        if _is_coin(prediction):  # Its derivative multiplies the two, outside any lenient call.
+            observation = observation.astype(prediction.logits.dtype)
+        return super().log_loss(prediction, observation)
+
     def jensen_shannon(self, p: Distribution, q: Distribution) -> Array:
         return divergences.jensen_shannon(_log_masses(p), _log_masses(q))
 

@@ -26,7 +26,7 @@ def test_the_optimal_agent_does_not_differ_from_itself(task):
 def test_prediction_terms_match_enumeration():
     env = make_env("bernoulli_uniform")
     other = optimum_of(make_env("bernoulli_skewed")).policy
-    terms = behaviour.shortfall_by_step(env, optimum_of(env).policy, other, key(), episodes=20_000)
+    (terms,) = behaviour.shortfalls(env, optimum_of(env).policy, [other], key(), 20_000)
     exact = []
     for seen in range(20):  # Under Beta(1, 1), every count of ones is equally likely.
         ones = np.arange(seen + 1)

@@ -33,7 +33,7 @@ def test_predictors_are_a_jensen_shannon_distance_apart():
 def test_players_are_their_cumulative_regrets_apart():
     env, key = make_env("bandit_bernoulli_uniform"), jax.random.key(0)
     gittins, random = behaviour.reference_agent(env).policy, Policy(Random(env.arms))
-    regret = behaviour.shortfall_by_step(env, gittins, random, key).cumsum()
+    regret = behaviour.shortfalls(env, gittins, [random], key, 500).cumsum()
     found = convergence.distances(env, [gittins, random], key)
     assert found[0, 1] == pytest.approx(np.sqrt(np.mean(regret**2)))
 
@@ -41,7 +41,7 @@ def test_players_are_their_cumulative_regrets_apart():
 def test_the_exponential_task_is_finite_out_to_30_steps():
     longer, reference = convergence.extended(make_env("exponential_broad"))
     other = optimum_of(make_env("exponential_peaked")).policy
-    terms = behaviour.shortfall_by_step(longer, reference, other, jax.random.key(0))
+    (terms,) = behaviour.shortfalls(longer, reference, [other], jax.random.key(0), 500)
     assert terms.shape == (30,) and np.isfinite(terms).all() and (terms > 0).all()
 
 

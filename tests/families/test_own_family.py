@@ -1,6 +1,7 @@
 """A family that the package does not know trains, scores and is drawn."""
 
 import dataclasses
+import shutil
 
 import distrax
 import jax
@@ -113,3 +114,16 @@ def test_a_built_in_family_is_held_by_its_name_and_a_class_is_refused():
     assert dataclasses.replace(Arrivals.spec, forecast=Normal()).forecast == "normal"
     with pytest.raises(metaopt.UsageError, match=r"write Poisson\(\)"):
         dataclasses.replace(Arrivals.spec, forecast=Poisson)
+
+
+@pytest.mark.slow
+def test_a_run_in_it_is_stored_and_reported(tmp_path):
+    tiny = {"steps": 4096, "network.width": 4, "log.rows": 2, "log.snapshots": 2}
+    run = metaopt.train("gaussian_standard/fast", tmp_path / "run", env=Arrivals(), overrides=tiny)
+    metaopt.report(run, episodes=50)
+    assert "quartiles" in next(run.path.rglob("*.html")).read_text(encoding="utf-8")
+    elsewhere = shutil.copytree(run.path, tmp_path / "copy")
+    with pytest.raises(metaopt.UsageError, match=r"your own family, Poisson\(\)"):
+        metaopt.load(elsewhere)
+    policy = metaopt.load(elsewhere, env=Arrivals())
+    assert isinstance(policy.decide(jax.random.key(0), policy.initial_memory()), Counts)
