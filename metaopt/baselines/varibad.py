@@ -149,7 +149,7 @@ class TaskDecoders(nn.Module):
 
         reward = decode("reward", 1, observation, action, following)[..., 0]
         if not following.shape[-1]:  # A bandit has no state.
-            return reward, following
+            return reward, jnp.zeros((*reward.shape, 0), reward.dtype)
         return reward, decode("state", following.shape[-1], observation, action)
 
 

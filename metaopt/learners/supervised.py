@@ -84,9 +84,8 @@ class Supervised(NetworkLearner[SupervisedConfig]):
 
         def log_loss(memory: Memory, part: tuple[Percept, Array]) -> tuple[Memory, Array]:
             memory, features = self.agent.unroll(params, memory, part[0], resets=False)
-            return memory, self.env.spec.family.log_loss(
-                self.agent.decision(params, features), part[1]
-            )
+            decision = self.agent.decision(params, features)
+            return memory, self.env.spec.family.log_loss(decision, part[1])
 
         if not self._in_segments:
             return log_loss(memory, (percepts, observations))[1].mean()

@@ -8,14 +8,14 @@ import pytest
 import metaopt
 from metaopt import rollout
 from metaopt.baselines.model_based import Explorer
-from metaopt.types import Box, Policy, Spec, TimeStep
+from metaopt.types import Box, Percept, Policy, Spec, TimeStep
 
 KEY = jax.random.key(0)
 SMALL = {"network": {"deterministic": 32, "stochastic": 4, "layers": 1, "width": 32}}
 
 
-@pytest.fixture(scope="module")
-def pendulum(fit):
+@pytest.fixture
+def pendulum(fit, optimised):
     """A model of random play, and percepts [50, 32] of fresh episodes, one for each repeat."""
     changes = {"steps": 4000, "learner.prefill": 4000, "learner.gradient_steps": 800}
     learner = metaopt.make_learner("pendulum/planet", SMALL | changes)
@@ -46,15 +46,18 @@ def test_open_loop_predictions_beat_no_change(pendulum):
         future = jax.random.split(KEY, 10), percepts.action[5:15]
         _, imagined = jax.lax.scan(step, jax.tree.map(lambda x: x[-1], latents), future)
         truth = model.encode_observation(params, percepts.observation)
-        guesses = model.apply(params, "observation", imagined), truth[4]
+        guesses = model.apply(params, "observation", imagined), truth[4:5]
         return [jnp.square(guess - truth[5:15]).mean((1, 2)) for guess in guesses]
 
     predicted, unchanged = errors()
     assert (predicted < 0.6 * unchanged).all()
 
 
-def test_the_model_starts_afresh_with_each_episode(pendulum):
-    model, params, percepts = pendulum
+def test_the_model_starts_afresh_with_each_episode():
+    model = metaopt.make_learner("pendulum/planet", SMALL).model
+    params, random = jax.jit(model.init)(KEY), np.random.default_rng(0)
+    parts = (random.normal(size=(50, 32, *shape)).astype("f") for shape in [(3,), (1,), ()])
+    percepts = Percept(*parts, first=np.tile(np.arange(50)[:, None] == 0, 32))
     states = jax.jit(lambda p: model.filter(params, KEY, model.initial_latent(32), p)[0].features)
 
     def after(earlier):

@@ -22,7 +22,7 @@ def test_the_search_finds_the_optimum_of_a_quadratic_also_beyond_its_bounds():
     centre = np.array([[0.3, -0.7], [1.5, 0.0], [-0.2, -4.0]])
 
     def objective(key, points):
-        return -jnp.square(points - centre).sum((1, 2))
+        return -jnp.square(points - centre[None]).sum((1, 2))
 
     found = jax.jit(lambda: SEARCH.maximise(objective, KEY, centre.shape))()
     np.testing.assert_allclose(found, np.clip(centre, -1, 1), atol=0.01)

@@ -14,7 +14,7 @@ from metaopt.types import Box, Policy, Spec, TimeStep
 KEY = jax.random.key(0)
 TINY = {
     "network": {"deterministic": 4, "stochastic": 2, "layers": 1, "width": 4},
-    "learner": {"batch_size": 2, "batch_length": 2, "gradient_steps": 1, "rounds": 1},
+    "learner": {"batch_size": 2, "batch_length": 2, "gradient_steps": 1},
 }
 
 
@@ -93,11 +93,11 @@ def test_episodes_run_from_their_opening_to_their_last_stored_step(buffer):
     assert {tuple(map(tuple, episode)) for episode in drawn} == expected
 
 
-def test_a_record_sums_one_repeat_across_updates_and_stops_at_the_episodes_end(fit):
+def test_a_record_sums_one_repeat_across_updates_and_stops_at_the_episodes_end(fit, optimised):
     changes = {"steps": 400, "learner.unroll_length": 10, "learner.num_envs": 2}
     changes |= {"learner.prefill": 300, "learner.action_repeat": 3, "network.continuation": True}
-    changes |= {"learner.candidates": 12, "learner.horizon": 2, "learner.episodes_end_early": False}
-    learner = metaopt.make_learner("pendulum/planet", TINY | changes, env=Counter())
+    changes |= {"learner.starts": 2, "learner.horizon": 2, "learner.episodes_end_early": False}
+    learner = metaopt.make_learner("pendulum/dreamer", TINY | changes, env=Counter())
     state, metrics = jax.jit(lambda: fit(learner, KEY))()
     assert learner.updates * learner.steps_per_update == 400
     assert metrics["kl"].weight.tolist() == [0] * 14 + [1] * 6
@@ -139,7 +139,7 @@ def test_where_episodes_end_early_there_is_room_for_an_opening_at_every_step(rec
 @pytest.mark.parametrize(
     ("recipe", "changes", "bytes_per_record"),
     [
-        ("planet", TINY, 1),  # Less than the smallest column.
+        ("planet", TINY | {"learner.rounds": 1}, 1),  # Less than the smallest column.
         # Drawing episodes counts the openings, but takes less than the observations' column.
         pytest.param("varibad", {"learner.capacity": 1e7}, 12, marks=pytest.mark.slow),
     ],

@@ -13,8 +13,8 @@ KEY = jax.random.key(0)
 NETWORK = {"width": 16, "embedding": 8, "decoder_width": 16, "head_width": 8}
 
 
-@pytest.fixture(scope="module")
-def bandit(fit):
+@pytest.fixture
+def bandit(fit, optimised):
     """An encoder trained on nearly random play, whose policy barely moves."""
     learner = {"num_envs": 32, "epochs": 1, "learning_rate": 1e-9, "vae_steps": 10}
     learner |= {"vae_learning_rate": 1e-2, "elbo_terms": 7}
@@ -30,8 +30,10 @@ def bandit(fit):
     return learner.agent, *jax.jit(train_and_play)()
 
 
-def test_the_posterior_narrows_with_evidence(bandit):
-    agent, state, _, steps = bandit
+def test_the_posterior_narrows_and_its_decoder_predicts_as_bayes_does(bandit):
+    agent, state, metrics, steps = bandit
+    assert np.abs(metrics["approx_kl"]).max() < 1e-6  # PPO replays the features that acting saw.
+
     stepped = jax.jit(agent.posterior)(state.ppo.params, steps.memory)
     spread = np.log(stepped.std).mean((1, 2))
     assert spread[0] > spread[3] > spread[9] > spread[19]
@@ -39,21 +41,14 @@ def test_the_posterior_narrows_with_evidence(bandit):
     whole = jax.jit(agent.posteriors)(state.ppo.params, steps.percept)
     np.testing.assert_allclose(whole, stepped, atol=1e-4)
 
-
-def test_the_decoder_predicts_future_rewards_as_bayes_does(bandit):
-    agent, state, _, steps = bandit
     params, rewards = state.ppo.params, state.ppo.scale.rewards
-    task = jax.jit(agent.posterior)(params, steps.memory).mean[10]
+    task = stepped.mean[10]
     pull = Percept(np.zeros((300, 0)), np.zeros(300, np.int32), None, None)
     predicted = jax.jit(agent.decode)(params, task, pull.observation, pull)[0]
     pulled = np.asarray(steps.action[:10]) == 0
-    laplace = (1 + (steps.timestep.reward[:10] * pulled).sum(0)) / (2 + pulled.sum(0))
+    laplace = (1 + (np.asarray(steps.timestep.reward[:10]) * pulled).sum(0)) / (2 + pulled.sum(0))
     # Guessing the prior mean is off by 0.2.
-    assert np.abs(predicted * rewards.std + rewards.mean - laplace).mean() < 0.08
-
-
-def test_ppo_replays_the_features_that_acting_saw(bandit):
-    assert np.abs(bandit[2]["approx_kl"]).max() < 1e-6
+    assert np.abs(np.asarray(predicted * rewards.std + rewards.mean) - laplace).mean() < 0.08
 
 
 def test_the_loss_is_the_bound_over_past_and_future_and_only_it_reaches_the_encoder():
@@ -68,7 +63,8 @@ def test_the_loss_is_the_bound_over_past_and_future_and_only_it_reaches_the_enco
     def parts():
         params, percepts = agent.init(KEY), jax.tree.map(jnp.asarray, episode)
         beliefs = agent.posteriors(params, percepts)
-        tasks = beliefs.mean[:4] + beliefs.std[:4] * jax.random.normal(KEY, (20_000, 4, 1, 5))
+        noise = jax.random.normal(KEY, (20_000, 4, 1, 5))
+        tasks = beliefs.mean[None, :4] + beliefs.std[None, :4] * noise
         outcome = jax.tree.map(lambda x: x[1:4, 0], percepts)
         decoded = agent.decode(params, tasks, observations[:3, 0], outcome)
         losses = jax.vmap(lambda key: learner.loss(params, key, percepts, within, Moments.empty()))
@@ -76,7 +72,9 @@ def test_the_loss_is_the_bound_over_past_and_future_and_only_it_reaches_the_enco
         def heads(params):
             memory = jax.tree.map(lambda x: x[None], agent.initial_memory())
             features = agent.unroll(params, memory, percepts)[1]
-            return (agent.value(params, features) + agent.decision(params, features).mean()).sum()
+            return (
+                agent.value(params, features).sum() + agent.decision(params, features).mean().sum()
+            )
 
         return beliefs, decoded, losses(jax.random.split(KEY, 5000)), jax.grad(heads)(params)
 

@@ -1,11 +1,10 @@
-"""What must hold for every learner, checked by tracing alone."""
+"""What must hold for every learner."""
 
 import dataclasses
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 import pytest
 
 import metaopt
@@ -13,7 +12,6 @@ from metaopt._utils import hardware
 from metaopt.config.catalogue import load_experiment
 from metaopt.config.methods import LEARNERS
 from metaopt.learners import supervised
-from metaopt.learners.optimiser import Optimiser
 from metaopt.types import Box, MultiDiscrete, Spec, TimeStep
 
 KEY = jax.random.key(0)
@@ -42,26 +40,6 @@ def test_with_64_bits_on_and_another_optimiser_the_state_keeps_its_types(kind, e
         after, _ = jax.eval_shape(learner.step, KEY, state)
     assert jax.tree.leaves(after) == jax.tree.leaves(state)
     assert {x.dtype for x in jax.tree.leaves(learner.params(after))} == {np.dtype("float32")}
-
-
-@pytest.mark.parametrize(
-    ("method", "step"),
-    [("sgd", 0.05), (optax.sgd, 0.05), (optax.sgd(0.3), 0.15), ("optax:sign_sgd", 0.1)],
-)
-def test_any_optax_transformation_follows_the_clipping(method, step):
-    optimiser, params = Optimiser({"all": ("w",)}, 0.5, method=method), {"w": jnp.ones(1)}
-    after, _ = optimiser.apply_gradients(
-        params, {"w": jnp.full(1, 7.0)}, optimiser.init(params), {"all": 0.1}
-    )
-    assert after["w"] == pytest.approx(1 - step)
-
-
-@pytest.mark.parametrize(
-    ("method", "message"), [("adamm", "Did you mean"), ("math:sqrt", "gave 1.0"), (3, "must be an")]
-)
-def test_other_optimisers_are_refused(method, message):
-    with pytest.raises(metaopt.UsageError, match=message):
-        Optimiser({"all": ("w",)}, 0.5, method=method).init({"w": jnp.ones(1)})
 
 
 @dataclasses.dataclass(frozen=True)

@@ -18,7 +18,7 @@ def gaps(learner, params):
     return meter.measure(Policy(learner.agent, params))
 
 
-def test_supervised_training_closes_most_of_the_gap_under_a_callers_vmap(fit):
+def test_supervised_training_closes_most_of_the_gap_under_a_callers_vmap(fit, optimised):
     learner = metaopt.make_learner("bernoulli_uniform/fast", {"steps": 5e5, "network.width": 8})
     states, _ = jax.jit(jax.vmap(lambda key: fit(learner, key)))(jax.random.split(KEY))
     found = [gaps(learner, jax.tree.map(lambda x, i=i: x[i], states.params)) for i in range(2)]
@@ -38,7 +38,7 @@ def test_the_supervised_loss_is_the_log_loss_of_the_stepping_agent():
 
 
 @pytest.mark.parametrize("lag", [0, 3])
-def test_impala_learns_and_is_off_policy_only_when_its_actors_lag(fit, lag):
+def test_impala_learns_and_is_off_policy_only_when_its_actors_lag(fit, optimised, lag):
     # Unrolls of 7 cut the episodes of 20 anywhere, so the carried memory must be right.
     settings = {"steps": 4e5, "network.width": 12, "learner.unroll_length": 7}
     learner = metaopt.make_learner(

@@ -49,10 +49,10 @@ def test_the_first_ratio_is_one_and_the_ppo_loss_moves_the_memory(fit, memory):
     "auxiliary",
     [
         {"transition_loss": "mean"},
-        {"transition_loss": "energy"},
-        {"transition_loss": "gaussian"},
+        pytest.param({"transition_loss": "energy"}, marks=pytest.mark.slow),
+        pytest.param({"transition_loss": "gaussian"}, marks=pytest.mark.slow),
         {"transition_loss": "laplace", "joint": True},
-        {"transition_loss": "kl"},
+        pytest.param({"transition_loss": "kl"}, marks=pytest.mark.slow),
         {"transition_loss": "kl", "components": 3},
     ],
     ids=str,
@@ -70,7 +70,7 @@ def test_a_standardised_change_weighs_the_same_at_any_size(size):
     """A predictor of zero has the change as its error, so its loss is known."""
     settings = dict.fromkeys(("predict_change", "standardise_change", "per_dimension"), True)
     learner = small("pendulum/ais", {"auxiliary": settings | {"reward_weight": 0.0}})
-    params = learner.init(KEY).params
+    params = jax.jit(learner.init)(KEY).params
     params["auxiliary"] = jax.tree.map(np.zeros_like, params["auxiliary"])
     change = size * np.float32([1, 2, 0.5]) * np.float32([[[1]], [[-1]]])
     before = Percept(0 * change, np.zeros((2, 1, 1)), np.zeros((2, 1)), np.zeros((2, 1), bool))
@@ -95,7 +95,7 @@ def test_memory_and_policy_have_their_own_step_sizes(fit):
 @pytest.mark.parametrize(
     ("settings", "reaches"),
     [
-        ({}, False),
+        pytest.param({}, False, marks=pytest.mark.slow),
         ({"network": {"critic_memory": True, "heads_see_input": True}}, False),
         ({"auxiliary.joint": True}, True),
         ({"auxiliary": {"joint": True, "separate_clipping": True}}, True),
@@ -137,7 +137,7 @@ def test_epochs_stop_once_the_policy_has_moved_by_the_target(fit):
     )
 
 
-@pytest.mark.parametrize("scaled", [False, True])
+@pytest.mark.parametrize("scaled", [pytest.param(False, marks=pytest.mark.slow), True])
 def test_noise_can_be_in_units_of_the_range_and_clipped_actions_are_counted(fit, scaled):
     network = {"initialiser": "orthogonal", "scale_actions": scaled}
     settings = {"learner.num_envs": 512, "learner.minibatch_size": 4096, "network": network}
@@ -148,7 +148,7 @@ def test_noise_can_be_in_units_of_the_range_and_clipped_actions_are_counted(fit,
 
 
 @pytest.mark.parametrize("recipe", ["ais_pg", "ais_actor_critic"])
-def test_the_multi_timescale_learners_solve_a_delayed_reward(fit, recipe):
+def test_the_multi_timescale_learners_solve_a_delayed_reward(fit, optimised, recipe):
     learner = metaopt.make_learner(f"delayed_reward/{recipe}")
     state, _ = jax.jit(lambda: fit(learner, KEY))()
     policy = Policy(learner.agent, state.params)

@@ -25,7 +25,7 @@ def test_returns_follow_greedy_actions_and_stop_at_the_others():
     )
 
 
-def test_it_learns_the_q_values_from_random_actions_and_tiny_rewards(fit):
+def test_it_learns_the_q_values_from_random_actions_and_tiny_rewards(fit, optimised):
     """One state, in which action 1 pays. Every third step is truncated, which must not matter."""
     scale = 1e-6
     tables = dict(transitions=np.ones((1, 2, 1)), observations=[[1]], rewards=[[0, scale]])

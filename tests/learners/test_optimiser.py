@@ -1,5 +1,3 @@
-"""The fast control recipes take Muon from optax, so a change of its defaults would change them."""
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -11,6 +9,26 @@ from metaopt.config.catalogue import load_experiment
 from metaopt.learners.optimiser import Optimiser
 
 
+@pytest.mark.parametrize(
+    ("method", "step"),
+    [("sgd", 0.05), (optax.sgd, 0.05), (optax.sgd(0.3), 0.15), ("optax:sign_sgd", 0.1)],
+)
+def test_any_optax_transformation_follows_the_clipping(method, step):
+    optimiser, params = Optimiser({"all": ("w",)}, 0.5, method=method), {"w": jnp.ones(1)}
+    after, _ = optimiser.apply_gradients(
+        params, {"w": jnp.full(1, 7.0)}, optimiser.init(params), {"all": 0.1}
+    )
+    assert after["w"] == pytest.approx(1 - step)
+
+
+@pytest.mark.parametrize(
+    ("method", "message"), [("adamm", "Did you mean"), ("math:sqrt", "gave 1.0"), (3, "must be an")]
+)
+def test_other_optimisers_are_refused(method, message):
+    with pytest.raises(metaopt.UsageError, match=message):
+        Optimiser({"all": ("w",)}, 0.5, method=method).init({"w": jnp.ones(1)})
+
+
 def orthogonalised(matrix):
     """Five Newton-Schulz steps on the singular values, with the coefficients of Jordan et al."""
     left, values, right = np.linalg.svd(matrix / np.linalg.norm(matrix), full_matrices=False)
@@ -20,6 +38,7 @@ def orthogonalised(matrix):
 
 
 def test_a_weight_matrix_steps_along_its_orthogonalised_nesterov_momentum():
+    """The fast control recipes take Muon from optax, so its defaults are part of them."""
     rate, decay, random = 0.1, 0.95, np.random.default_rng(0)
     method = load_experiment("hopper/ais_fast").learner.optimiser
     optimiser = Optimiser({"all": ("kernel",)}, max_gradient_norm=1e9, method=method)
