@@ -171,6 +171,7 @@ def test_a_finite_mdp_has_its_exact_gap():
     assert found.gap == pytest.approx(lost, abs=4 * found.gap_stderr)
 
 
+@pytest.mark.slow
 def test_the_analyses_take_a_users_decision_task():
     env, key = Doors(), jax.random.key(0)
     lost = 0.8 - RANDOM_RETURN - PEEKS_THROUGHOUT

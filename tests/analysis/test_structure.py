@@ -69,6 +69,7 @@ def test_a_scrambled_copy_is_recognised_and_a_forgetful_agent_is_not():
     assert copy.to_reference.implanted.coordinates.shape == (250, 20, 2)
 
 
+@pytest.mark.slow
 def test_a_bandit_is_compared_on_the_drivers_histories():
     env = make_env("bandit_bernoulli_uniform")
     gittins, random = reference_agent(env).policy, Policy(Random(env.arms))

@@ -225,6 +225,7 @@ def test_an_edited_task_or_agent_gives_the_new_numbers():
     assert gaps() == pytest.approx([2.5 * PLAYED] * 3)
 
 
+@pytest.mark.slow
 def test_an_array_edited_in_place_gives_the_new_return():
     env = Paying([1, 1], discount=1, end=None)
     assert metaopt.score(FIRST, env, episodes=2).total == 20

@@ -92,7 +92,7 @@ class Believer(BayesAgent):
         joint = tables.predict(memory)[percept.action] * likelihood
         # After what it held impossible, as on another task, it goes by the observation alone.
         posterior = self.nearest_valid(jnp.where(joint.any(), joint, likelihood))
-        fits = tables.first_symbols == percept.observation
+        fits = tables.first_symbols == jnp.asarray(percept.observation, jnp.int32)
         first = self.nearest_valid(jnp.where(fits, memory, 0))
         seen = memory if self.model.seen_at_start is None else first
         return jnp.where(percept.first, seen, posterior)

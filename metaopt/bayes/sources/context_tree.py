@@ -104,7 +104,8 @@ class VisitedPathsPredictor(_TreePredictor):
         horizon, depth = self.task.horizon, self.task.depth
         contexts = _as_context(memory.symbols[np.arange(horizon + 1)[:, None] + np.arange(depth)])
         paths = jax.vmap(self.task.path)(contexts)
-        visited = (paths[1:] == paths[0]) & (jnp.arange(horizon) < memory.time)[:, None]
+        past = jnp.arange(horizon, dtype=memory.time.dtype) < memory.time
+        visited = (paths[1:] == paths[:1]) & past[:, None]
         ones = jnp.where(visited, memory.symbols[:horizon, None], 0).sum(0)
         counts = jnp.stack([visited.sum(0, dtype=ones.dtype) - ones, ones], -1)
         latest = memory.log_odds[visited.argmax(0), jnp.arange(depth + 1)]
@@ -118,8 +119,8 @@ def predictor(task: ContextTree) -> Predictor:
 
 
 def _as_context(recent: Array) -> Array:
-    bits = recent.astype(jnp.int32) << jnp.arange(recent.shape[-1], dtype=jnp.int32)
-    return bits.sum(-1, dtype=jnp.int32)
+    places = jax.lax.broadcasted_iota(jnp.int32, recent.shape, recent.ndim - 1)
+    return (recent.astype(jnp.int32) << places).sum(-1, dtype=jnp.int32)
 
 
 def _own_chances(path: Nodes) -> Array:
@@ -130,14 +131,14 @@ def _leaf_depths(path: Nodes) -> Array:
     """At [i, j], the posterior that node j is the leaf, given that all before node i split."""
     is_leaf = jax.nn.sigmoid(path.log_odds).at[-1].set(1)
     below = np.triu(np.ones((len(is_leaf),) * 2, bool))
-    all_split = jnp.cumprod(jnp.where(below, jax.nn.sigmoid(-path.log_odds), 1), axis=1)
+    all_split = jnp.cumprod(jnp.where(below, jax.nn.sigmoid(-path.log_odds)[None], 1), axis=1)
     reached = jnp.pad(all_split[:, :-1], ((0, 0), (1, 0)), constant_values=1)
-    return jnp.where(below, reached * is_leaf, 0)
+    return jnp.where(below, reached * is_leaf[None], 0)
 
 
 def _mixtures(path: Nodes) -> Array:
     """The prediction [node, symbol] of the subtree at each node."""
-    return (_leaf_depths(path)[..., None] * _own_chances(path)).sum(1)
+    return (_leaf_depths(path)[..., None] * _own_chances(path)[None]).sum(1)
 
 
 def _updated(path: Nodes, symbol: Array) -> Nodes:

@@ -36,8 +36,8 @@ class _SegmentPredictor(Predictor):
         """The posterior that the present segment has had 0, 1, 2 to 3, 4 to 7, ... flips."""
         bins = max(int(self.task.horizon) - 1, 1).bit_length() + 1
         starts = jnp.asarray(2 ** np.arange(bins - 1), memory.weights.dtype)
-        bin_of = (self._lengths(memory)[:, None] >= starts).sum(-1)
-        return jnp.where(bin_of == jnp.arange(bins)[:, None], memory.weights, 0).sum(-1)
+        bin_of = (self._lengths(memory)[:, None] >= starts[None]).sum(-1)
+        return jnp.where(bin_of[None] == jnp.arange(bins)[:, None], memory.weights[None], 0).sum(-1)
 
     def nearest_valid(self, memory: Segments) -> Segments:
         memory = memory._replace(time=jnp.maximum(jnp.round(memory.time), 0))
@@ -74,7 +74,8 @@ class RunLengthPredictor(_SegmentPredictor):
         lasting = posterior * (1 - ends)
         ended, longest = (posterior * ends).sum(keepdims=True), lasting[-2:-1] + lasting[-1:]
         weights = jnp.concatenate([ended, lasting[:-2], longest])
-        return Segments(weights, jnp.pad(memory.ones[:-1] + symbol, (1, 0)), memory.time + 1)
+        ones = jnp.pad(memory.ones[:-1] + symbol.astype(memory.ones.dtype), (1, 0))
+        return Segments(weights, ones, memory.time + 1)
 
     def _lengths(self, memory: Segments) -> Array:
         return jnp.arange(self.task.horizon + 1, dtype=memory.weights.dtype)
@@ -101,7 +102,7 @@ class PartitionTreePredictor(_SegmentPredictor):
         block = self.task.block_size(time)
         ended = sizes <= block
         fresh = jnp.where(ended, posterior, 0).sum() * jnp.maximum(sizes, 2) / (2 * block)
-        ones = jnp.where(ended, 0, memory.ones + symbol)
+        ones = jnp.where(ended, 0, memory.ones + symbol.astype(memory.ones.dtype))
         return Segments(jnp.where(ended, fresh, posterior), ones, time)
 
     def _sizes(self, memory: Segments) -> Array:

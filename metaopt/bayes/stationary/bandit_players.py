@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.ndimage import map_coordinates
 
+from metaopt._utils.promotion import lenient_promotion
 from metaopt.bayes.agent import BayesAgent
 from metaopt.bayes.simple_agents import best_actions
 from metaopt.bayes.stationary import conjugate
@@ -109,7 +110,9 @@ class UpperConfidence(Player):
         gaussian = isinstance(family, GaussianArms)
         doubt = family.variance_of_mean(memory) if gaussian else 1 / memory.sum(-1)  # type: ignore[union-attr]
         log_time = jnp.log1p(jnp.maximum(self._pulls(memory).sum(), 0.0))
-        return family.mean(memory) + params * jnp.sqrt(2 * log_time * doubt)
+        return family.mean(memory) + jnp.asarray(params, memory.dtype) * jnp.sqrt(
+            2 * log_time * doubt
+        )
 
 
 class Gittins(Player):
@@ -126,9 +129,10 @@ class Gittins(Player):
         else:
             counts = list((memory - self.initial_memory()).T)
         distinct = list(dict.fromkeys(self.arms))
-        tables = jnp.array([distinct.index(arm) for arm in self.arms], memory.dtype)
-        entry = map_coordinates(params, [tables, *counts], order=1, mode="nearest")
-        return self.family.mean(memory) + entry / self.weight(memory)
+        tables = jnp.array([distinct.index(arm) for arm in self.arms])
+        with lenient_promotion():
+            entry = map_coordinates(params, [tables, *counts], order=1, mode="nearest")
+        return self.family.mean(memory) + entry.astype(memory.dtype) / self.weight(memory)
 
     def weight(self, belief: Array) -> Array:
         """One more than the number of observations that a belief is worth."""

@@ -43,27 +43,28 @@ class GaussianOptimum(struct.PyTreeNode):
 
     def regrets(self, belief: Array) -> Array:
         """V* − Q* [arm]."""
-        lead = belief[0, 0] - belief[1, 0] + self._look_up(belief)[0][0]
+        bonus = self._look_up(belief)[0][0]
+        lead = (belief[0, 0] - belief[1, 0]).astype(bonus.dtype) + bonus
         return jnp.maximum(jnp.stack([-lead, lead]), 0.0)
 
     def q_values(self, belief: Array) -> Array:
         """Q* [arm], with the next reward undiscounted."""
         (bonus, excess), later_time = self._look_up(belief)
-        means = belief[:, 0]
-        later = later_time * (means.mean() + _half_distance(means[0] - means[1], self.walk))
+        means, walk = belief[:, 0].astype(bonus.dtype), self.walk.astype(bonus.dtype)
+        later = later_time * (means.mean() + _half_distance(means[0] - means[1], walk))
         return means + later + excess + jnp.stack([bonus, -bonus]) / 2
 
     def _look_up(self, belief: Array) -> tuple[Array, Array]:
         horizon = len(self.later_time)
         belief = jnp.asarray(belief, float)
         pulls = jnp.clip(jnp.round(self.arms.pulls(belief)), 0, horizon).astype(jnp.int32)
-        time = jnp.minimum(pulls.sum(), horizon - 1)
+        time = jnp.minimum(pulls.sum(dtype=jnp.int32), horizon - 1)
         row = time * (time + 1) // 2 + jnp.minimum(pulls[1], time)
-        steps = (belief[0, 0] - belief[1, 0]) / self.walk * (_POINTS / (2 * _REACH))
+        steps = (belief[0, 0] - belief[1, 0]) / self.walk.astype(float) * (_POINTS / (2 * _REACH))
         steps = jnp.clip(steps, -_POINTS // 2, _POINTS // 2 - 2)
         left, share = jnp.floor(steps).astype(jnp.int32) + _POINTS // 2, steps - jnp.floor(steps)
-        entry = (1 - share) * self.table[row, left] + share * self.table[row, left + 1]
-        return entry, self.later_time[time]
+        below, above = (self.table[row, point].astype(float) for point in (left, left + 1))
+        return (1 - share) * below + share * above, self.later_time[time].astype(float)
 
 
 def solve(prior: Any, noise_variance: Any, horizon: int, discount: Any) -> GaussianOptimum:

@@ -105,13 +105,8 @@ def tiger_tables(discount, shift):
     )
 
 
-@pytest.mark.parametrize(
-    ("discount", "shift"),
-    [
-        (0.999, 1000),
-        *(pytest.param(*x, marks=pytest.mark.slow) for x in [(0.9999, 0), (0.95, 1e6)]),
-    ],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize(("discount", "shift"), [(0.999, 1000), (0.9999, 0), (0.95, 1e6)])
 def test_tigers_optimal_agent_loses_nothing_and_a_listener_its_exact_gap(discount, shift):
     tables = tiger_tables(discount, shift)
     env = metaopt.make_env("pomdp", **tables)

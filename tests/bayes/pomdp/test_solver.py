@@ -62,7 +62,7 @@ def test_the_bounds_close_on_known_values(task, low, high):
     assert lower <= high and low <= upper <= lower * (1 + solver.TOLERANCE)
 
 
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("seed", [0, pytest.param(1, marks=pytest.mark.slow)])
 def test_the_bounds_hold_at_every_belief_wherever_the_solver_stops(seed, work):
     tables = random_tables(seed)
     beliefs, values = grid_values(*tables)

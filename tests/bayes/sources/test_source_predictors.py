@@ -116,7 +116,7 @@ SOURCES = {
 def replayed(policy, symbols):
     first = jnp.arange(len(symbols)) == 0
     previous = jnp.roll(jnp.asarray(symbols), 1)
-    return rollout.replay(policy, KEY, Percept(previous, previous, 0.0 * first, first))
+    return rollout.replay(policy, KEY, Percept(previous, previous, jnp.zeros(len(first)), first))
 
 
 def chances(decisions):
@@ -212,7 +212,7 @@ def test_enumeration_merges_equal_beliefs_and_gives_up_on_too_many():
     assert optimum_of(make_env("mess3")).values() is None
 
 
-def test_the_references_count_as_they_say():
+def test_the_references_count_as_they_say(lenient):
     env = make_env("switching_coin", alpha=2, beta=1, horizon=11)
     optimum, xs = optimum_of(env), [1, 1, 0, 1, 0, 0, 0, 1, 0, 0, 0]
     for name, last in ("counting", 6 / 13), ("window", 4 / 11), ("prior", 2 / 3):
@@ -238,7 +238,7 @@ def test_beliefs_are_posteriors_over_what_is_hidden():
         np.testing.assert_allclose(belief(agent, [1, 0]), [1 / 3, 2 / 3], rtol=1e-5)
 
 
-def test_symbols_that_were_ruled_out_give_infinite_loss_and_no_nan():
+def test_symbols_that_were_ruled_out_give_infinite_loss_and_no_nan(lenient):
     never_two = HiddenMarkov(
         transitions=[[0, 1], [1, 0]], emissions=[[1, 0, 0], [0, 1, 0]], start=[1, 0]
     )

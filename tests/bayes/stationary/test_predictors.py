@@ -9,6 +9,7 @@ from metaopt.bayes.stationary.predictors import optimal_predictor
 from metaopt.envs import likelihoods
 from metaopt.envs.density import Density
 from metaopt.envs.priors import Beta, Dirichlet, Gamma, Mixture, Normal
+from metaopt.families import NAMED
 from metaopt.rollout import prediction_percepts
 
 UNIT = (np.arange(20_000) + 0.5) / 20_000
@@ -27,14 +28,16 @@ def blend(first, second):
 
 
 def predict(prior, observations):
+    log_loss = NAMED[prior.likelihood.forecast].log_loss
+
     @jax.jit
     def run(x):
         policy, key = optimal_predictor(prior, len(x)), jax.random.key(0)
         memories, decisions = rollout.replay(policy, key, prediction_percepts(x))
         mangled = jnp.stack([-7.3 * memories[-1], 0 * memories[-1], *memories])
         valid = jax.vmap(policy.agent.nearest_valid)(mangled)
-        implanted = jax.vmap(lambda memory: policy.decide(key, memory).log_prob(x[0]))(valid)
-        return memories, decisions.log_prob(x), valid, implanted
+        implanted = jax.vmap(lambda memory: -log_loss(policy.decide(key, memory), x[0]))(valid)
+        return memories, -log_loss(decisions, x), valid, implanted
 
     memories, log_probs, valid, implanted = run(jnp.array(observations))
     assert memories.dtype == np.float32
