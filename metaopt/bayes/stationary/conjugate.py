@@ -152,5 +152,5 @@ def belief_of(prior: priors.Conjugate) -> np.ndarray:
 
 def project(family: Family | GaussianArms, memory: Array, initial: Array) -> Array:
     """Raise each entry that can only grow to at least its initial value."""
-    signed = np.broadcast_to(family.signed, memory.shape)
+    signed, initial = (jnp.broadcast_to(x, memory.shape) for x in (family.signed, initial))
     return jnp.where(signed, memory, jnp.maximum(memory, initial)).astype(jnp.float32)
