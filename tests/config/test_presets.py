@@ -13,14 +13,14 @@ from metaopt.config.methods import LEARNERS
 from metaopt.training.study import load_study
 
 ONE_FOR_EACH_LEARNER = {
-    "supervised": "context_tree/fast",
-    "impala": "bandit_gaussian_wide/paper",
+    "supervised": "bernoulli_uniform/paper",
+    "impala": "bandit_bernoulli_uniform/paper",
     "q_lambda": "tiger/fast",
-    "ppo": "hopper/ais",
-    "policy_gradient": "hopper/ais_pg",
+    "ppo": "pendulum/ais",
+    "policy_gradient": "pendulum/ais_pg",
     "actor_critic": "pendulum/ais_actor_critic",
-    "planet": "hopper/planet",
-    "dreamer": "half_cheetah/dreamer",
+    "planet": "pendulum/planet",
+    "dreamer": "hopper/dreamer",
     "varibad": "pendulum/varibad",
 }
 
