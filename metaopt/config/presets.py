@@ -24,7 +24,8 @@ class Preset:
 
     def settings_for(self, given: Settings) -> Settings:
         """What it sets in an experiment, by dotted path."""
-        known, flat = setting_paths(given), {}
+        known = setting_paths(given)
+        flat: Settings = {}
         for table in map(settings.flattened, self.set):
             if table.keys() <= known:
                 flat |= table
