@@ -104,3 +104,16 @@ def crash_at(monkeypatch):
             yield
 
     return context
+
+
+@pytest.fixture
+def shared_programs(monkeypatch):
+    """Equal experiments share their compiled program, which holds no state."""
+    groups = {}
+
+    def group(config, env):
+        if repr(config) not in groups:
+            groups[repr(config)] = SeedGroup(config, env)
+        return groups[repr(config)]
+
+    monkeypatch.setattr(runner, "SeedGroup", group)

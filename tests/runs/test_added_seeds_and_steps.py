@@ -13,21 +13,8 @@ from metaopt.baselines.replay import Replay
 from metaopt.config.catalogue import load_experiment
 from metaopt.runs import added_steps, checkpoints, named_arrays
 from metaopt.runs.run import Run
-from metaopt.training import runner, warm_start
-from metaopt.training.seeds import SeedGroup
 
 pytestmark = pytest.mark.cpu
-
-
-@pytest.fixture
-def shared_programs(monkeypatch):
-    """Equal experiments share their compiled program, which holds no state."""
-    groups = {}
-
-    def group(config, env):
-        return groups.setdefault(repr(config), SeedGroup(config, env))
-
-    monkeypatch.setattr(runner, "SeedGroup", group)
 
 
 def stop_at(step):
@@ -121,37 +108,6 @@ def test_physics_and_replay_buffers_gain_seeds_and_steps(name, tmp_path):
         np.testing.assert_allclose(grown.named_params()[array], wanted, 10 * rounding, rounding)
 
 
-def test_init_starts_each_seed_from_its_own_and_records_it(project, shared_programs):
-    source = metaopt.train("own.toml", "source", seeds=3)
-    tune = functools.partial(metaopt.train, "own.toml", "tuned", overrides={"env.best": 0})
-    run = tune(init="source")
-    np.testing.assert_equal(run.params(0), source.params()[:2])
-    assert run.params()[0, 0] > source.params()[0, 0] + 0.2
-    assert run.manifest["init"]["path"] == "../source"
-    np.testing.assert_equal(tune(seeds=3).params(0), source.params())
-    with pytest.raises(metaopt.UsageError, match="ends at seed 2"):
-        tune(seeds=4)
-    assert tune(seeds=3, init=shutil.move("source", "moved")).finished
-    with pytest.raises(metaopt.UsageError, match="init is"):
-        tune(seeds=3, init="tuned")
-
-
-def test_init_refuses_other_shapes_by_name(tiny, unbroken, tmp_path):
-    with pytest.raises(metaopt.UsageError, match=r"actor-\S+ is of shape \(4,\) there and"):
-        metaopt.train(tiny, tmp_path / "run", init=unbroken, overrides={"network.head_width": 5})
-    assert not (tmp_path / "run").exists()
-    with pytest.raises(metaopt.UsageError, match="would act otherwise"):
-        metaopt.train(
-            tiny, tmp_path / "run", init=unbroken, overrides={"network.activation": "elu"}
-        )
-
-
-def test_init_refuses_parameters_that_are_nan(project):
-    metaopt.train("own.toml", "source", overrides={"learner.rate": np.inf})
-    with pytest.raises(metaopt.UsageError, match=r"seed 0 of .* NaN"):
-        metaopt.train("own.toml", "run", init="source")
-
-
 def test_a_replay_buffer_that_dropped_records_is_not_grown(tmp_path):
     spec = metaopt.make_env("pendulum").spec
     short, long = (jax.tree.map(lambda x: x[None, None], Replay.empty(spec, 1, n)) for n in (4, 8))
@@ -160,16 +116,6 @@ def test_a_replay_buffer_that_dropped_records_is_not_grown(tmp_path):
     wrapped = full._replace(head=full.head + 1)
     with pytest.raises(metaopt.UsageError, match="dropped records"):
         added_steps.require_whole_replay(tmp_path, named_arrays.to_named(wrapped), long)
-
-
-def test_init_reaches_every_copy_of_the_parameters_but_not_the_optimiser():
-    settings = {"seeds": 2, "network.width": 2, "learner.actor_lag": 2, "learner.batch_size": 2}
-    config = load_experiment("bandit_bernoulli_uniform/paper", settings)
-    group = SeedGroup(config, config.make_env())
-    params = jax.tree.map(lambda x: np.full(x.shape, 7, x.dtype), group.param_shapes)
-    state = group.fetch(warm_start.initial_state(group, params))
-    assert all((x == 7).all() for x in jax.tree.leaves((state.params, state.past_params)))
-    assert not any(x.any() for x in jax.tree.leaves(state.optimiser))
 
 
 @pytest.mark.slow
