@@ -167,7 +167,7 @@ class _Trainer:
         if hosts.is_leader():
             idle_settings.warn(config, env.spec)
         group = SeedGroup(config, env)
-        origin = hosts.on_leader(lambda: source and warm_start.new_origin(source, config))
+        origin = hosts.on_leader(lambda: warm_start.new_origin(source, config) if source else None)
         params = self._initial_params(origin, group)
         _compile(group)
 

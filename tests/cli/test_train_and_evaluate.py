@@ -57,6 +57,7 @@ def test_evaluate_under_another_prior_shows_both_bayes_agents(trained):
         evaluate(trained[0], "--task=gaussian_standard")
 
 
+@pytest.mark.slow
 def test_a_control_run_scores_alike_in_gymnasium_and_can_be_filmed(tmp_path):
     short = "--set=steps=2048", "--set=learner.epochs=1", "--set=env.horizon=50"
     execute("train", ["--experiment=hopper/ppo", f"--workdir={tmp_path / 'run'}", *short])
@@ -70,17 +71,17 @@ def test_a_control_run_scores_alike_in_gymnasium_and_can_be_filmed(tmp_path):
         evaluate(tmp_path / "run", f"--video={tmp_path / 'film.gif'}")
 
 
-def test_a_terminal_gets_a_bar_and_standard_output_only_json(launch, tmp_path):
+def test_a_terminal_gets_a_bar_and_standard_output_only_json(launch, project):
     reader, terminal = pty.openpty()
     termios.tcsetwinsize(terminal, (24, 120))
-    process = launch("train", *TRAIN, f"--workdir={tmp_path}", "--json", stderr=terminal)
+    process = launch("train", "--experiment=own.toml", "--workdir=run", "--json", stderr=terminal)
     os.close(terminal)
     shown = b""
     with contextlib.suppress(OSError):  # How Linux tells that the other end has closed.
         while piece := os.read(reader, 4096):
             shown += piece
     os.close(reader)
-    assert json.loads(process.communicate()[0])["steps"] == 39 * 2560
+    assert json.loads(process.communicate()[0])["steps"] == 256
     assert "100%|" in shown.decode()
 
 

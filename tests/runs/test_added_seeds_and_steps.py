@@ -25,8 +25,11 @@ def stop_at(step):
     return callback
 
 
+@pytest.mark.parametrize(
+    "crashes", [(6, 14), pytest.param(range(2, 18, 2), marks=pytest.mark.slow)]
+)
 def test_only_the_new_seeds_are_trained_and_a_crash_loses_nothing(
-    project, assert_same_run, crash_at, shared_programs
+    project, assert_same_run, crash_at, shared_programs, crashes
 ):
     train = functools.partial(metaopt.train, "own.toml")
     whole, seen = train("whole", seeds=3), []
@@ -35,7 +38,7 @@ def test_only_the_new_seeds_are_trained_and_a_crash_loses_nothing(
     assert {row["seed"] for row in seen} == {2}
     assert_same_run(Path("run"), whole.path)
 
-    for count in range(2, 18, 2):
+    for count in crashes:
         workdir = Path(shutil.copytree("two", f"crash_{count}"))
         with crash_at(count):
             train(workdir, seeds=3)

@@ -217,6 +217,7 @@ def test_defaults_spelt_out_or_added_later_are_the_same_config(tiny, unbroken, t
             metaopt.train(tiny, workdir, overrides={path: value})
 
 
+@pytest.mark.slow
 def test_a_run_is_scored_on_the_physics_that_it_trained_on(unbroken, tmp_path, caplog):
     stored = load_experiment("hopper/ppo").to_settings()
     manifest = unbroken.manifest | {"experiment": stored, "backend": "mjx"}

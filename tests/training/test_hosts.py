@@ -50,9 +50,7 @@ def ends(pair):
     return [process.returncode for process in pair], errors
 
 
-@pytest.mark.parametrize("victim", [1, pytest.param(0, marks=pytest.mark.slow)])
-def test_a_killed_process_ends_the_other_and_the_run_resumes(start_pair, victim):
-    pair = start_pair(*LONG)
+def kill_and_see_the_other_end(pair, victim):
     wait_for_training(pair)
     pair[victim].kill()
     statuses, errors = ends(pair)
@@ -60,6 +58,15 @@ def test_a_killed_process_ends_the_other_and_the_run_resumes(start_pair, victim)
     last = errors[1 - victim].splitlines()[-1]
     assert "a peer has died" in last and "again to resume" in last, errors[1 - victim]
 
+
+def test_a_killed_follower_ends_the_leader(start_pair):
+    kill_and_see_the_other_end(start_pair(*LONG), victim=1)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("victim", [0, 1])
+def test_a_run_resumes_after_either_process_is_killed(start_pair, victim):
+    kill_and_see_the_other_end(start_pair(*LONG), victim)
     # The follower never looks at the folder, so a stale view of it does no harm.
     leader, follower = start_pair(LONG[0], "--seeds=3", follower=["--workdir=unseen"])
     output, errors = leader.communicate(timeout=600)

@@ -15,6 +15,8 @@ EXPERIMENTS = [
     *("pendulum/planet", "pendulum/dreamer", "delayed_reward/ais_pg"),
     *("delayed_reward/ais_actor_critic", "pendulum/ais_fast"),
 ]
+# Most of their code is that of another one here.
+ALIKE = ("pendulum/planet", "pendulum/varibad", "delayed_reward/ais_pg")
 HOST_CALLS = re.compile("callback|infeed|outfeed|stablehlo.send|stablehlo.recv")
 
 
@@ -35,7 +37,7 @@ def test_every_learner_is_covered():
 @pytest.mark.parametrize(
     ("experiment", "settings"),
     [
-        *((name, {}) for name in EXPERIMENTS),
+        *(pytest.param(x, {}, marks=pytest.mark.slow if x in ALIKE else ()) for x in EXPERIMENTS),
         pytest.param("hopper/deepmdp", {"env.backend": "mjx"}, marks=pytest.mark.slow),
     ],
 )
