@@ -126,8 +126,10 @@ def _advance(
     if not Capabilities(env).on_host:  # The host keeps its own count.
         overdue = (steps >= env.spec.horizon) & ~jnp.asarray(timestep.terminated, bool)
         timestep = timestep._replace(truncated=timestep.truncated | overdue)
-    sound = _readable(env, timestep) & (jnp.abs(timestep.reward) < HUGE)
-    diverged = ~sound | (actor.steps == _BROKEN)
+    with lenient_promotion():  # The observation may be a whole number.
+        judged = jnp.where(actor.steps == _BROKEN, jnp.nan, timestep.observation)
+    readable = _readable(env, timestep._replace(observation=judged))
+    diverged = ~(readable & (jnp.abs(timestep.reward) < HUGE))
     timestep = select(diverged, TimeStep.make(actor.percept.observation, truncated=True), timestep)
     seen = jnp.zeros_like(timestep.reward) if env.spec.hides_reward else timestep.reward
     percept = Percept(timestep.observation, applied, seen, jnp.zeros((), bool))
