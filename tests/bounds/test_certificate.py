@@ -293,9 +293,8 @@ print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit)
 """
 
 
-@pytest.mark.parametrize(
-    "points", ["np.eye(200)", pytest.param("rng.random((200, 2))", marks=pytest.mark.slow)]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("points", ["np.eye(200)", "rng.random((200, 2))"])
 def test_200_states_5_actions_and_50_memories_fit_in_2_gb(points):
     script = LARGE.format(points=points)
     # The extra process in between keeps the peak of pytest itself out of the measurement.

@@ -28,6 +28,7 @@ def assert_steps_as_in_its_library(env, transitions):
     assert len(np.unique(firsts, axis=0)) == len(firsts) >= 50
 
 
+@pytest.mark.slow
 def test_brax_has_true_resets_and_time_limits(play):
     pytest.importorskip("brax")
     env = make_env("brax:inverted_pendulum", horizon=4)
