@@ -12,6 +12,7 @@ from metaopt.runs.run import Run
 from metaopt.training.seeds import SeedGroup
 
 PREDICTOR = {"steps": 4000, "network.width": 4, "learner.batch_size": 8, "log.monitor_episodes": 0}
+SHARDED = {"seeds": 1, "shards": 2}
 
 
 def group_of(experiment, settings, **layout):
@@ -57,10 +58,17 @@ def test_a_seed_is_the_same_alone_among_others_batched_or_swept():
         assert_close(faster, other)
 
 
-def test_a_sharded_batch_combines_gradients_and_normalisers(tiny):
-    settings = {"seeds": 1, "shards": 2}
-    spread = advanced(group_of(tiny, settings), 1)
-    assert_close(advanced(group_of(tiny, settings, devices=jax.devices()[:1]), 1), spread, 1e-4)
+@pytest.fixture(scope="module")
+def spread(tiny):
+    return advanced(group_of(tiny, SHARDED), 1)
+
+
+@pytest.mark.slow
+def test_a_sharded_batch_is_the_same_on_one_device(tiny, spread):
+    assert_close(advanced(group_of(tiny, SHARDED, devices=jax.devices()[:1]), 1), spread, 1e-4)
+
+
+def test_a_sharded_batch_combines_gradients_and_normalisers(spread):
     for leaf in jax.tree.leaves((spread.params, spread.scale.returns)):
         np.testing.assert_array_equal(leaf[0, 0], leaf[0, 1])
     assert not np.allclose(*spread.actors.percept.observation[0])
