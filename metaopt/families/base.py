@@ -100,7 +100,7 @@ class Family(abc.ABC):
 
     def read_out(self, decision: Distribution) -> Array:
         """One decision as a few numbers [k] to draw: by default, a fixed sample's quartiles."""
-        return jnp.quantile(_draws(decision).astype(jnp.float32), np.float32(QUARTILES))
+        return jnp.quantile(_draws(decision).astype(jnp.float32), np.array(QUARTILES, np.float32))
 
 
 def _draws(distribution: Distribution) -> Array:

@@ -37,17 +37,19 @@ class BernoulliOptimum(struct.PyTreeNode):
     def regrets(self, belief: Array) -> Array:
         """V* − Q* [arm], rounded to float32 only after the subtraction."""
         place, inside = self._locate(belief)
-        means = BetaBernoulli().mean(belief)
-        return jnp.where(inside, self.regret_table[place], means.max() - means)
+        means = BetaBernoulli().mean(jnp.asarray(belief))
+        return jnp.where(inside, self.regret_table[place].astype(means.dtype), means.max() - means)
 
     def q_values(self, belief: Array) -> Array:
         """Q* [arm], with the next reward undiscounted."""
         place, inside = self._locate(belief)
-        value = jnp.where(inside, self.value_table[place], BetaBernoulli().mean(belief).max())
+        best = BetaBernoulli().mean(jnp.asarray(belief)).max()
+        value = jnp.where(inside, self.value_table[place].astype(best.dtype), best)
         return value - self.regrets(belief)
 
     def _locate(self, belief: Array) -> tuple[Array, Array]:
-        counts = jnp.clip(jnp.round(belief - self.prior), 0, self.horizon).astype(jnp.int32)
+        gained = jnp.asarray(belief, float) - self.prior.astype(float)
+        counts = jnp.clip(jnp.round(gained), 0, self.horizon).astype(jnp.int32)
         totals = jnp.cumsum(counts.ravel())
         binomials = jnp.asarray(_binomials(totals.size, self.horizon))
         terms = binomials[jnp.arange(totals.size), jnp.minimum(totals, self.horizon - 1)]

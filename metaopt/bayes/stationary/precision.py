@@ -23,7 +23,7 @@ def check_scale(prior: Any, horizon: int = 1) -> None:
     if isinstance(prior, Density):
         size = max(abs(prior.low), abs(prior.high))
     else:
-        parts = prior.components if isinstance(prior, priors.Mixture) else (prior,)
+        parts: Any = prior.components if isinstance(prior, priors.Mixture) else (prior,)
         size = max(abs(part.mean) + part.variance**0.5 for part in parts)
     noise = prior.likelihood.noise_variance**0.5
     # The errors of a running mean add up. This keeps them near 1e-3 nats at any horizon.

@@ -228,7 +228,9 @@ def test_gaps_equal_the_exact_losses_of_the_references(task):
     values = optimum.values().agents
     assert values["optimal"] >= values["qmdp"] - 1e-3
     assert values["optimal"] > values["memoryless"] > values["random"]
-    result = metaopt.score(optimum.references["random"], env, episodes=1000)
+    result = metaopt.score(
+        optimum.references["random"], env, episodes=1000, references=False, worst=0
+    )
     loss = values["optimal"] - values["random"]
     assert result.gap == pytest.approx(loss, abs=4 * result.gap_stderr + 1e-3 * loss)
     assert result.gap_stderr < 0.02 * loss
@@ -257,7 +259,8 @@ def test_a_long_t_maze_is_solved():
     assert [found.lower, found.upper] == pytest.approx([4 * (1 - 1 / 120) ** 62] * 2, rel=2e-4)
 
 
-@pytest.mark.parametrize("length", [50, pytest.param(300, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("length", [50, 300])
 def test_the_optimal_agent_earns_the_lower_bound_in_a_long_t_maze(length):
     env = make_env("t_maze", length=length, horizon=2 * length)
     optimum = optimum_of(env)

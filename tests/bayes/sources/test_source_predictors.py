@@ -149,7 +149,9 @@ def test_step_and_the_episode_sampler_follow_the_definition(name):
         assert stats.chisquare(counts[expected > 0], expected[expected > 0]).pvalue > 1e-3
 
 
-@pytest.mark.parametrize("name", SOURCES)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[SLOW] * (name == "deep_tree")) for name in SOURCES]
+)
 @pytest.mark.usefixtures("optimised")
 def test_the_predictor_is_exact_over_1024_steps_in_float32(name):
     make, log_probability = SOURCES[name]
