@@ -182,8 +182,8 @@ def test_every_choice_of_every_option_runs_two_updates(fit, name, turn):
     "name",
     [
         "bandit_gaussian_wide/fast",
-        "pendulum/ais",
-        pytest.param("pendulum/ppo", marks=pytest.mark.slow),
+        "pendulum/ppo",
+        pytest.param("pendulum/ais", marks=pytest.mark.slow),
     ],
 )
 def test_every_memory_fits_every_learner(name):

@@ -91,14 +91,19 @@ def test_what_decides_an_episodes_end_is_read_from_the_task():
         assert (endings.by_choice(env), endings.by_choice_or_chance(env)) == wanted
 
 
-def test_rewards_are_centred_only_where_that_leaves_the_optimum_alone(fit):
+def test_rewards_are_centred_only_where_that_leaves_the_optimum_alone():
     name = f"{BANDIT}/fast"
     assert metaopt.make_learner(name, env=Toy(fixed_length)).config.centre_rewards
     with pytest.raises(metaopt.UsageError, match="centre_rewards would change this task"):
         metaopt.make_learner(name, {"learner.centre_rewards": True}, env=Toy(may_quit))
-    # Quitting at once earns 2, and staying 20.
+    assert not metaopt.make_learner(name, env=Toy(may_quit)).config.centre_rewards
+
+
+@pytest.mark.slow
+def test_a_recipe_that_centres_rewards_does_not_learn_to_quit(fit):
+    """Quitting at once earns 2, and staying 20."""
     settings = {"steps": 3e5, "learner.batch_size": 16, "learner.learning_rate": 0.02}
-    assert share_of_action_1(fit, name, Toy(may_quit), settings) < 0.05
+    assert share_of_action_1(fit, f"{BANDIT}/fast", Toy(may_quit), settings) < 0.05
 
 
 def test_a_rare_large_reward_is_not_clipped():
