@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 
 from metaopt.rollout import Transition
-from metaopt.types import Array, Average, Metrics, Tally
+from metaopt.types import Array, Average, Metrics, Spec, Tally
 
 
 class Experience(NamedTuple):
@@ -18,24 +18,27 @@ class Experience(NamedTuple):
         reward: In the learner's own units.
         discount: 0 at a termination.
         forfeit: After a step that diverged, the value of the lost steps. Elsewhere 0.
+        tail_discount: From then to a time limit, beyond which values go on. 0 without one.
     """
 
     transitions: Transition
     reward: Array
     discount: Array
     forfeit: Array
+    tail_discount: Array
 
     @classmethod
     def create(
-        cls, transitions: Transition, reward: Array, discount: float, horizon: int
+        cls, transitions: Transition, reward: Array, discount: float, spec: Spec
     ) -> "Experience":
-        decay = jnp.float32(discount)
+        decay, horizon = jnp.float32(discount), spec.horizon
         lost = jnp.clip(horizon - 1 - transitions.actor.steps.astype(jnp.float32), 0, horizon)
         # The inner `where` keeps a discount of 1 from dividing by 0.
         weight = jnp.where(decay < 1, (1 - decay**lost) / jnp.where(decay < 1, 1 - decay, 1), lost)
         discounts = jnp.where(transitions.timestep.terminated, 0.0, decay)
         forfeit = jnp.where(transitions.diverged, weight * reward, 0.0)
-        return cls(transitions, reward, discounts, forfeit)
+        tail_discount = decay**lost if spec.truncates else jnp.zeros_like(lost)
+        return cls(transitions, reward, discounts, forfeit, tail_discount)
 
     def next_values(self, before: Array, after: Array) -> Array:
         """The values to bootstrap from, given the critic's before and after each step.
@@ -43,7 +46,8 @@ class Experience(NamedTuple):
         No loss trains the value of what a diverged step shows, so the forfeit takes its place. The
         value before the step caps it, since a short rollout may have missed a rare, large cost.
         """
-        return jnp.where(self.transitions.diverged, jnp.minimum(before, self.forfeit), after)
+        charged = self.forfeit + self.tail_discount * before
+        return jnp.where(self.transitions.diverged, jnp.minimum(before, charged), after)
 
 
 def episode_metrics(transitions: Transition) -> Metrics:

@@ -148,7 +148,7 @@ class Impala(NetworkLearner[ImpalaConfig]):
         reward, discount = timestep.reward, self.discount_of(config.discount)
         if config.centre_rewards:
             reward -= self.shards.mean(reward.mean())
-        experience = Experience.create(transitions, reward, discount, self.env.spec.horizon)
+        experience = Experience.create(transitions, reward, discount, self.env.spec)
         after = self._values_after(
             *jax.lax.stop_gradient((params, last_memory, values)), transitions
         )

@@ -146,7 +146,7 @@ class OnPolicyLearner(BaseLearner[NetworkConfig, Config]):
         )
         reward, scale = self._scale_rewards(state.scale, transitions)
         state = state._replace(scale=scale)
-        experience = Experience.create(transitions, reward, self.discount, self.env.spec.horizon)
+        experience = Experience.create(transitions, reward, self.discount, self.env.spec)
 
         # No gradient has seen this rollout yet, so these errors are held out.
         features = self.agent.features(state.params, transitions.memory)

@@ -249,7 +249,7 @@ class QLambda(NetworkLearner[QLambdaConfig]):
             timestep.reward / _reward_unit(state.rewards),
             self.discount_of(config.discount),
         )
-        experience = Experience.create(transitions, reward, discount, self.env.spec.horizon)
+        experience = Experience.create(transitions, reward, discount, self.env.spec)
         targets = watkins_returns(
             experience.reward,
             experience.discount,

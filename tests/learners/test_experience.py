@@ -37,8 +37,9 @@ def steps():
     return jax.jit(collect)()
 
 
-def targets(steps, discount, values):
-    experience = Experience.create(steps, steps.timestep.reward, discount, 6)
+def targets(steps, discount, values, truncates=False):
+    spec = dataclasses.replace(Toll.spec, truncates=truncates)
+    experience = Experience.create(steps, steps.timestep.reward, discount, spec)
     return (experience.reward + experience.discount * experience.next_values(values, values))[:, 0]
 
 
@@ -48,6 +49,11 @@ def test_a_divergence_costs_each_step_that_it_takes_away_once(steps, discount):
     for value in (0.0, -3.0):  # The critic has yet to learn the costs, or knows of some.
         wanted = [-2 + discount * value] * 2 + [four_steps]
         np.testing.assert_allclose(targets(steps, discount, jnp.full((3, 1), value)), wanted)
+
+
+def test_beyond_a_time_limit_the_value_goes_on_as_it_would_have(steps):
+    found = targets(steps, 0.5, jnp.full((3, 1), -3.0), truncates=True)[2]
+    assert found == -2 * (1 + 0.5 + 0.25 + 0.125) - 3 * 0.5**4
 
 
 def test_a_divergence_does_not_escape_a_cost_that_only_the_critic_foresees(steps):
