@@ -37,7 +37,7 @@ def movement(learner, fit):
     return {part: jax.tree.leaves(tree) for part, tree in distances.items()}, metrics
 
 
-@pytest.mark.parametrize("memory", ["gru", "transformer"])
+@pytest.mark.parametrize("memory", ["gru", pytest.param("transformer", marks=pytest.mark.slow)])
 def test_the_first_ratio_is_one_and_the_ppo_loss_moves_the_memory(fit, memory):
     moved, metrics = movement(small("pendulum/ppo_gru", {"network.memory": memory}), fit)
     assert np.abs(metrics["approx_kl"]).max() < 1e-6
@@ -97,7 +97,7 @@ def test_memory_and_policy_have_their_own_step_sizes(fit):
     [
         pytest.param({}, False, marks=pytest.mark.slow),
         ({"network": {"critic_memory": True, "heads_see_input": True}}, False),
-        ({"auxiliary.joint": True}, True),
+        pytest.param({"auxiliary.joint": True}, True, marks=pytest.mark.slow),
         ({"auxiliary": {"joint": True, "separate_clipping": True}}, True),
     ],
     ids=str,
