@@ -85,10 +85,13 @@ def draw_seeds(
     label: str = "",
 ) -> None:
     """Some seeds' values along one row, with their interquartile mean or their median."""
-    if summary.count >= SEEDS_FOR_BANDS:
-        interval = summary.low, summary.high
-        axes.plot(interval, [row] * 2, color=colour, linewidth=6, alpha=0.3, solid_capstyle="butt")
-    if summary.count > 1:
+    interval, many = (summary.low, summary.high), summary.count >= SEEDS_FOR_BANDS
+    if many and isinstance(summary, statistics.Spread):  # Its quantiles stand for the seeds.
+        axes.plot(interval, [row] * 2, color=colour)
+    elif summary.count > 1:
+        if many:
+            shading: dict = {"linewidth": 6, "alpha": 0.3, "solid_capstyle": "butt"}
+            axes.plot(interval, [row] * 2, color=colour, **shading)
         axes.plot(values, [row] * len(values), "|", color=colour, markersize=8)
     axes.plot(summary[0], row, "o", color=colour, markersize=5.5, label=label or None)
 

@@ -211,15 +211,17 @@ def add_dissimilarities(page: Page, groups: Sequence[Group]) -> None:
         axes.set_title(_DISSIMILARITIES[name].replace(" ", "\n", 1))
         axes.set_xlabel("whitened squared error" if name.endswith("state") else units)
     plotting.shared_legend(figure)
-    most = max(len(group.seeds) for group in groups)
+    counts = {len(group.seeds) for group in groups}
     sentences = [
         "As in Figure 7 of Mikulik et al., further left is more like the optimal agent, so "
         "training shows as blue to the left of grey."
     ]
-    if most > 1:
-        sentences.append("Dots are medians over seeds, and small marks are single seeds.")
-    if most >= plotting.SEEDS_FOR_BANDS:
-        sentences.append("Shading runs from the 5% to the 95% quantile.")
+    if max(counts) > 1:
+        sentences.append("Dots are medians over seeds.")
+    if max(counts) >= plotting.SEEDS_FOR_BANDS:
+        sentences.append("Bars run from the 5% to the 95% quantile.")
+    if any(1 < count < plotting.SEEDS_FOR_BANDS for count in counts):
+        sentences.append("Small marks are single seeds.")
     sentences.append("Outputs differ in nats on prediction tasks, and else in discounted reward.")
     page.figure("dissimilarities", figure, " ".join(sentences))
 
