@@ -8,6 +8,7 @@ import pytest
 from metaopt.analysis.state_maps import StateMap
 from metaopt.config import catalogue
 from metaopt.runs import folders, manifests, named_arrays
+from metaopt.runs.file_discovery import find_dependencies
 from metaopt.runs.run import Run
 from metaopt.runs.snapshots import save
 
@@ -24,8 +25,9 @@ def make_run(tmp_path):
     def make(experiment, changes, *, folder="run", snapshots=(0, 100), nan=(), logged=()):
         config = catalogue.load_experiment(experiment, {"seed": 0} | changes)
         (tmp_path / folder).mkdir(parents=True)
-        manifest = manifests.new(config, config.make_env())
-        manifest = folders.create(tmp_path / folder, manifest, config, 100, {})
+        env = config.make_env()
+        manifest, files = manifests.new(config, env), find_dependencies(config, env)
+        manifest = folders.create(tmp_path / folder, manifest, config, 100, files)
         run = Run.known(tmp_path / folder, manifest, config)
         shapes = jax.eval_shape(lambda: run.learner.params(run.learner.init(jax.random.key(0))))
         rng, rows = np.random.default_rng(len(folder)), []
