@@ -5,6 +5,7 @@ from typing import NamedTuple
 import flax.linen as nn
 import jax.numpy as jnp
 
+from metaopt.networks.memories import Layer, MemoryModule
 from metaopt.networks.trunk import Trunk
 from metaopt.types import Array, Memory
 
@@ -24,6 +25,14 @@ class TrunkWithChange(nn.Module):
     trunk: Trunk
     observed: int
 
+    @property
+    def memory(self) -> MemoryModule:
+        return self.trunk.memory
+
+    @nn.nowrap
+    def check_unroll(self) -> None:
+        self.trunk.check_unroll()
+
     def __call__(self, memory: ChangeMemory, x: Array) -> Array:
         return self.read(self.update(memory, x))
 
@@ -40,6 +49,9 @@ class TrunkWithChange(nn.Module):
 
     def read(self, memory: ChangeMemory) -> Array:
         return self.trunk.read(memory.trunk)
+
+    def probed_layers(self, memory: ChangeMemory) -> tuple[Layer, ...]:
+        return self.trunk.probed_layers(memory.trunk)
 
     def unroll(
         self, memory: ChangeMemory, x: Array, first: Array | None, symbols: bool

@@ -1,20 +1,28 @@
 """The settings of a network with a memory."""
 
 import dataclasses
-from typing import Literal
+import functools
+from typing import Any, Literal
 
-from metaopt._utils import checks, plugins
-from metaopt.networks.registry import MEMORIES
+from metaopt._utils import checks
+from metaopt.networks import registry
+from metaopt.networks.memories import MemoryModule
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class NetworkConfig:
     """Inputs → encoder → memory → decoder → features Z, from which actor and critic read.
 
+    `for_memory` gives the subclass that also has a memory's own settings.
+
     Attributes:
-        memory: One of `MEMORIES`, or a Flax `RNNCellBase` as `file.py:Cell` or `module:Cell`,
-            which is built as `Cell(features=width)`.
+        memory: A name in `registry.MEMORIES`, or as `file.py:Name` or `module:Name` a subclass of
+            `MemoryModule` or a Flax `RNNCellBase`, which is built as `Cell(features=width)`.
         width: Of the encoder, the memory and the decoder.
+        layers: How many residual blocks, each with a memory and a gated MLP. None: the memory
+            alone, without a block.
+        parameters: A budget for the whole network. The width that comes nearest replaces `width`.
+        heads: Of a memory that has heads. None: that memory's default.
         window: How many percepts a `window` or `transformer` memory sees. None: the horizon.
         head_layers: Hidden layers of `head_width` that actor and critic each have to themselves.
         initialiser: `truncated_normal` has a standard deviation of 1/√inputs everywhere.
@@ -37,6 +45,9 @@ class NetworkConfig:
 
     memory: str = "lstm"
     width: int = 32
+    layers: int | None = None
+    parameters: int | None = None
+    heads: int | None = None
     window: int | None = None
     encoder_layers: int = 1
     decoder_layers: int = 1
@@ -56,8 +67,7 @@ class NetworkConfig:
 
     def __post_init__(self) -> None:
         checks.positive(initial_std=self.initial_std)
-        if not plugins.is_reference(self.memory):
-            checks.choice("memory", self.memory, MEMORIES)
+        registry.check_name(self.memory)
         checks.count(1, 8192, width=self.width, head_width=self.head_width)
         checks.count(
             0,
@@ -66,5 +76,81 @@ class NetworkConfig:
             decoder_layers=self.decoder_layers,
             head_layers=self.head_layers,
         )
-        if self.window is not None:
-            checks.count(1, 100_000, window=self.window)
+        for name, most in {
+            "window": 100_000,
+            "layers": 64,
+            "heads": 8192,
+            "parameters": 10**10,
+        }.items():
+            if vars(self)[name] is not None:
+                checks.count(1, most, **{name: vars(self)[name]})
+
+    @staticmethod
+    def for_memory(memory: str) -> "type[NetworkConfig]":
+        """The class of the settings under `network`, where `network.memory` is `memory`.
+
+        >>> NetworkConfig.for_memory("mamba")(state_size=8).memory
+        'mamba'
+        """
+        cls: type = registry.memory_class(memory)
+        return config_class(memory, cls)
+
+
+# The settings that a memory may share with the network, and what it can be told beside them.
+_SHARED = ("heads", "window", "activation", "initialiser", "encoder_layers")
+_TOLD = ("horizon", "stacked")
+
+
+def build_memory(
+    cls: type[MemoryModule], config: NetworkConfig, inputs: int, horizon: int
+) -> MemoryModule:
+    """One layer's memory, which gets each field that it declares from the setting so named."""
+    offered = vars(config) | {"horizon": horizon, "stacked": config.layers is not None}
+    given = {}
+    for name, (_, default) in _settings_of(cls).items():
+        value = offered.get(name, default)
+        if value is None and name in _SHARED:
+            value = horizon if name == "window" and default is dataclasses.MISSING else default
+        if value is dataclasses.MISSING:
+            raise checks.UsageError(f"network.{name} has no default, so it must be set.")
+        given[name] = value
+    return cls(inputs=inputs, width=config.width, parent=None, **given)
+
+
+def _settings_of(cls: type) -> dict[str, tuple[Any, Any]]:
+    """A memory's settings. One that would be silently overruled by the network's is refused."""
+    settings = registry.settings_of(cls)
+    for field in dataclasses.fields(NetworkConfig):
+        if field.name in settings:
+            default = settings[field.name][1]
+            agrees = field.default is None or default in (field.default, dataclasses.MISSING)
+            if not (field.name in _SHARED and agrees):
+                raise checks.UsageError(
+                    f"The field `{field.name}` of {cls.__name__} clashes with the setting "
+                    f"network.{field.name}, whose default is {field.default!r}. Rename the field."
+                )
+    return settings
+
+
+@functools.cache
+def config_class(memory: str, cls: type[MemoryModule]) -> type[NetworkConfig]:
+    own = [
+        (name, hint, dataclasses.field(default=default))
+        for name, (hint, default) in _settings_of(cls).items()
+        if name not in _SHARED + _TOLD
+    ]
+    if not own:
+        return NetworkConfig
+    return dataclasses.make_dataclass(
+        "NetworkConfig",
+        [("memory", str, dataclasses.field(default=memory)), *own],
+        bases=(NetworkConfig,),
+        namespace={"__module__": __name__, "__reduce__": lambda self: (_rebuilt, (vars(self),))},
+        frozen=True,
+        kw_only=True,
+    )
+
+
+def _rebuilt(settings: dict[str, Any]) -> NetworkConfig:
+    """Pickle cannot find a class that was made at run time by its name."""
+    return NetworkConfig.for_memory(settings["memory"])(**settings)

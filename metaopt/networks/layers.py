@@ -1,16 +1,20 @@
-"""Dense stacks, and the two initialisation schemes."""
+"""Dense layers, norms and gates, and the two initialisation schemes."""
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import flax.linen as nn
 import jax
+import jax.numpy as jnp
 from jax.typing import ArrayLike
 
+from metaopt._utils import checks
 from metaopt.networks.products import dense_product
 from metaopt.types import Array
 
 HIDDEN_GAIN = math.sqrt(2)
+COSTLY = "costly"  # The `checkpoint_name` of what is better stored than computed again.
 _ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "relu": nn.relu,
     "tanh": nn.tanh,
@@ -28,6 +32,36 @@ def initialiser(scheme: str, gain: float = 1.0) -> nn.initializers.Initializer:
 def ranked_like(x: Array, vector: ArrayLike) -> Array:
     """`vector` with leading axes of size 1, so that it broadcasts against `x`."""
     return jax.lax.broadcast_to_rank(vector, x.ndim)
+
+
+def sigmoid(x: Array) -> Array:
+    """The same function as jax.nn.sigmoid, without its exponential, which is slower on CPU."""
+    return 0.5 * jnp.tanh(0.5 * x) + 0.5
+
+
+def silu(x: Array) -> Array:
+    return x * sigmoid(x)
+
+
+def linear(features: int, use_bias: bool = False, **options: Any) -> nn.Dense:
+    return nn.Dense(features, use_bias, dot_general=dense_product, **options)
+
+
+def by_head(x: Array, heads: int) -> Array:
+    """From [..., features] to [..., heads, features / heads]."""
+    return x.reshape(*x.shape[:-1], heads, -1)
+
+
+def check_heads(heads: int, features: int, what: str = "network.width") -> None:
+    checks.count(heads=heads)
+    if features % heads:
+        raise checks.UsageError(
+            f"network.heads ({heads}) must divide {what} ({features}). Change either."
+        )
+
+
+def rms_norm(name: str | None = None) -> nn.RMSNorm:
+    return nn.RMSNorm(epsilon=1e-5, name=name)
 
 
 class Mlp(nn.Module):

@@ -5,8 +5,9 @@ from typing import ClassVar
 import flax.linen as nn
 import jax.numpy as jnp
 
+from metaopt.networks.layers import sigmoid
 from metaopt.networks.products import weights_first
-from metaopt.networks.recurrent import Recurrent, sigmoid
+from metaopt.networks.recurrent import Recurrent
 from metaopt.networks.time_loops import recur_fused
 from metaopt.types import Array
 

@@ -1,7 +1,7 @@
 """What a memory module is, and the ones that have no gates."""
 
 import functools
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import flax.linen as nn
 import jax
@@ -12,11 +12,19 @@ from metaopt.rollout import select
 from metaopt.types import Array, Memory
 
 
+class Layer(NamedTuple):
+    """A layer's state, which is a tree of arrays, and its output [..., features]."""
+
+    state: Memory
+    output: Array
+
+
 class MemoryModule(nn.Module):
     """A state that is updated by inputs of size `inputs`, and read without one.
 
-    `update` and `read` take any leading batch axes. A subclass's other fields are its settings,
-    which it gets by name from `network`.
+    A subclass needs only `update`. It may add `unroll`, a parallel form, which training then uses.
+    Its other fields are settings under `network`. `update`, `read` and `state_of` take any leading
+    batch axes. `check_memory` tests a subclass.
     """
 
     inputs: int
@@ -27,13 +35,36 @@ class MemoryModule(nn.Module):
 
     @nn.nowrap
     def initial(self) -> Memory:
-        raise NotImplementedError
+        """The memory at the start of an episode, without batch axes. It cannot use parameters."""
+        return jnp.zeros(self.width, jnp.float32)
 
     def update(self, memory: Memory, x: Array) -> Memory:
-        raise NotImplementedError
+        """The memory after the input `x` [..., inputs], with the shapes and types it had."""
+        raise NotImplementedError("A memory needs the method `update(self, memory, x)`.")
 
     def read(self, memory: Memory) -> Array:
+        """The output [..., features]."""
         return memory
+
+    @nn.nowrap
+    def state_of(self, memory: Memory) -> Memory:
+        """The part of a memory that later steps depend on, without an output kept for `read`."""
+        return memory
+
+    def probed_layers(self, memory: Memory) -> tuple[Layer, ...]:
+        """What probes read. Only a stack has more than one layer."""
+        return (Layer(self.state_of(memory), self.read(memory)),)
+
+    @property
+    def carried(self) -> int:
+        """How many numbers `state_of` holds for one episode."""
+        shapes = jax.eval_shape(lambda: self.state_of(self.initial()))
+        return sum(leaf.size for leaf in jax.tree.leaves(shapes))
+
+    @property
+    def segment(self) -> int | None:
+        """How many steps of a long episode a CPU should unroll at once. None: all of them."""
+        return 8
 
     def unroll(self, memory: Memory, x: Array, first: Array | None) -> tuple[Memory, Array]:
         """Take a whole sequence. Subclasses may be faster, but must equal this loop.
@@ -90,6 +121,10 @@ class Window(MemoryModule):
 
     encodes_inputs: ClassVar[bool] = True
 
+    @property
+    def segment(self) -> None:
+        return None
+
     def setup(self) -> None:
         self.reader = Mlp(self.encoder_layers + 1, self.width, self.activation, self.initialiser)
 
@@ -117,10 +152,6 @@ class LinearRecurrence(MemoryModule):
         self.log_rate = self.param(
             "log_rate", lambda _: jnp.linspace(0.0, -6.0, self.width, dtype=jnp.float32)
         )
-
-    @nn.nowrap
-    def initial(self) -> Array:
-        return jnp.zeros(self.width, jnp.float32)
 
     def _decay_and_drive(self, x: Array) -> tuple[Array, Array]:
         rate = ranked_like(x, jnp.exp(self.log_rate))
@@ -170,8 +201,12 @@ class FlaxCell(MemoryModule):
     def read(self, memory: tuple[Memory, Array]) -> Array:
         return memory[1]
 
+    @nn.nowrap
+    def state_of(self, memory: tuple[Memory, Array]) -> Memory:
+        return memory[0]
+
 
 @functools.cache
 def from_flax_cell(cell: type[nn.RNNCellBase]) -> type[MemoryModule]:
     """The memory whose step is `cell(features=width)`."""
-    return type(cell.__name__, (FlaxCell,), {"make_cell": cell})
+    return type(cell.__name__, (FlaxCell,), {"make_cell": cell, "__module__": cell.__module__})

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from metaopt._utils import hardware
-from metaopt.networks.layers import initialiser, ranked_like
+from metaopt.networks.layers import initialiser, ranked_like, sigmoid
 from metaopt.networks.memories import MemoryModule
 from metaopt.networks.products import dense_product, weights_first
 from metaopt.networks.time_loops import Columns, Rows, hidden, recur, recur_fused
@@ -16,11 +16,6 @@ from metaopt.types import Array, Key, Memory
 
 # Rows pay for a narrow batch, unless repacking a wide kernel at every step outweighs that.
 _NARROW_BATCH, _WIDEST_FOR_ROWS = 8, 128
-
-
-def sigmoid(x: Array) -> Array:
-    """The same function as jax.nn.sigmoid, without its exponential, which is slower on CPU."""
-    return 0.5 * jnp.tanh(0.5 * x) + 0.5
 
 
 class Recurrent(MemoryModule):
@@ -45,10 +40,6 @@ class Recurrent(MemoryModule):
 
         self.kernels = self.param("kernels", draw)
         self.bias = self.param("bias", lambda _: jnp.zeros(size, jnp.float32))
-
-    @nn.nowrap
-    def initial(self) -> Memory:
-        return jnp.zeros(self.width, jnp.float32)
 
     def read(self, memory: Memory) -> Array:
         return hidden(memory)

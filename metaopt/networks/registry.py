@@ -4,35 +4,71 @@ To add a built-in one, add a line to `MEMORIES`.
 """
 
 import dataclasses
+import functools
+import typing
+from typing import Any
 
 import flax.linen as nn
 
 from metaopt._utils import checks, plugins
-from metaopt.networks import lstm, memories, recurrent, transformer
-from metaopt.networks.memories import MemoryModule
+from metaopt.networks.memories import MemoryModule, from_flax_cell
 
-MEMORIES: dict[str, type[MemoryModule]] = {
-    "lstm": lstm.Lstm,
-    "gru": recurrent.Gru,
-    "rnn": recurrent.Rnn,
-    "window": memories.Window,
-    "transformer": transformer.Transformer,
-    "ssm": memories.LinearRecurrence,
-    "none": memories.Memoryless,
+MEMORIES = {
+    "lstm": "metaopt.networks.lstm:Lstm",
+    "gru": "metaopt.networks.recurrent:Gru",
+    "rnn": "metaopt.networks.recurrent:Rnn",
+    "window": "metaopt.networks.memories:Window",
+    "transformer": "metaopt.networks.transformer:Transformer",
+    "ssm": "metaopt.networks.memories:LinearRecurrence",
+    "min_gru": "metaopt.networks.min_gru:MinGru",
+    "lru": "metaopt.networks.lru:Lru",
+    "mamba": "metaopt.networks.mamba:Mamba",
+    "delta": "metaopt.networks.delta:GatedDelta",
+    "none": "metaopt.networks.memories:Memoryless",
 }
+
+_STORABLE = (bool, int, float, str, tuple, type(None), type(dataclasses.MISSING))
+
+
+def check_name(memory: Any) -> None:
+    if not (isinstance(memory, str) and plugins.is_reference(memory)):
+        checks.choice("memory", memory, MEMORIES)
 
 
 def memory_class(memory: str) -> type[MemoryModule]:
-    if not plugins.is_reference(memory):
-        checks.choice("memory", memory, MEMORIES)
-        return MEMORIES[memory]
-    found = plugins.resolve(memory)
+    check_name(memory)
+    return as_memory_class(plugins.resolve(MEMORIES.get(memory, memory)), memory)
+
+
+def as_memory_class(found: object, name: object) -> type[MemoryModule]:
+    if isinstance(found, type) and issubclass(found, MemoryModule):
+        return found
     if isinstance(found, type) and issubclass(found, nn.RNNCellBase):
-        return memories.from_flax_cell(found)
-    raise checks.UsageError(f"memory {memory!r} is not a flax.linen.RNNCellBase class.")
+        return from_flax_cell(typing.cast(type, found))
+    raise checks.UsageError(
+        f"memory {name!r:.200} is not a subclass of metaopt.MemoryModule or flax.linen.RNNCellBase."
+    )
 
 
-def declared_fields(cls: type[MemoryModule]) -> dict[str, dataclasses.Field]:
-    """The fields that a memory adds to those of `MemoryModule`."""
+@functools.cache
+def settings_of(cls: type[MemoryModule]) -> dict[str, tuple[Any, Any]]:
+    """The type and default of each field that a memory adds to those of `MemoryModule`.
+
+    A field whose default JSON cannot hold, such as a function, is no setting.
+    """
     common = {field.name for field in dataclasses.fields(MemoryModule)}
-    return {f.name: f for f in dataclasses.fields(cls) if f.init and f.name not in common}
+    try:
+        hints = typing.get_type_hints(cls)
+    except NameError:  # Such as a name that is imported only for type checkers.
+        hints = {}
+    return {
+        field.name: (
+            hints.get(field.name, Any if isinstance(field.type, str) else field.type),
+            field.default,
+        )
+        for field in dataclasses.fields(cls)
+        if field.init
+        and field.name not in common
+        and field.default_factory is dataclasses.MISSING
+        and isinstance(field.default, _STORABLE)
+    }

@@ -1,25 +1,29 @@
-"""A causal transformer block as a memory: its state is a cache of keys and values."""
+"""Causal attention over a sliding window as a memory: its state is a cache of keys and values."""
 
-import functools
 import math
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 
-from metaopt.networks.layers import Mlp, ranked_like
+from metaopt._utils import checks
+from metaopt.networks import attention
+from metaopt.networks.layers import Mlp, by_head, check_heads, linear, ranked_like
 from metaopt.networks.memories import MemoryModule
-from metaopt.types import Array
+from metaopt.types import Array, Memory
 
-# Above this many attention scores in a batch, they are computed for a few queries at a time.
-_MAX_SCORES = 2**24
-_MIN_QUERIES = 8
+_EMPTY, _FILLED, _NEWEST = 0.0, 1.0, 2.0
 
 
 class Cache(NamedTuple):
-    """The last `size` steps, oldest first. `filled` is 1 for those of the present episode."""
+    """A ring of the last `window` steps, in which a step overwrites the oldest.
+
+    `filled` is 0 for a slot with no step of the present episode, 2 for the newest step, and 1 for
+    the others. Where none is marked 2, the newest is in the last slot.
+    """
 
     keys: Array
     values: Array
@@ -28,23 +32,44 @@ class Cache(NamedTuple):
 
 
 class Transformer(MemoryModule):
-    """One pre-norm block over a sliding window, with a learnt bias for each relative position."""
+    """Attention over the last `window` steps. Alone, it is a pre-norm block with an MLP.
+
+    Attributes:
+        positions: `learnt` adds a bias for each head and distance to the scores. `rotary` turns
+            queries and keys by angles that grow with their position (Su et al., 2021).
+        stacked: Whether it is in a block of a stack, which has the norms and the MLP.
+    """
 
     window: int
+    heads: int = 4
+    positions: Literal["learnt", "rotary"] = "learnt"
+    stacked: bool = False
+
+    def __post_init__(self) -> None:
+        checks.choice("positions", self.positions, ("learnt", "rotary"))
+        check_heads(self.heads, self.width)
+        if self.positions == "rotary" and self.width // self.heads % 2:
+            raise checks.UsageError(
+                f"Rotary positions turn pairs of features, so network.width ({self.width}) must be "
+                f"a multiple of twice network.heads ({self.heads})."
+            )
+        super().__post_init__()
 
     @property
-    def heads(self) -> int:
-        return math.gcd(self.width, 4)
+    def segment(self) -> int:
+        return max(2 * self.window, 32)  # The backward pass stores a cache for each segment.
 
     def setup(self) -> None:
-        self.embed = nn.Dense(self.width)
-        self.attention_norm, self.mlp_norm = nn.LayerNorm(), nn.LayerNorm()
-        self.query_key_value = nn.Dense(3 * self.width)
-        self.merge = nn.Dense(self.width)
-        self.mlp = Mlp(layers=1, width=2 * self.width, outputs=self.width)
-        self.age_bias = self.param(
-            "age_bias", nn.initializers.zeros, (self.heads, self.window), jnp.float32
-        )
+        self.query_key_value = linear(3 * self.width, use_bias=True)
+        self.merge = linear(self.width, use_bias=True)
+        if not self.stacked:
+            self.embed = linear(self.width, use_bias=True)
+            self.attention_norm, self.mlp_norm = nn.LayerNorm(), nn.LayerNorm()
+            self.mlp = Mlp(layers=1, width=2 * self.width, outputs=self.width)
+        if self.positions == "learnt":
+            # Flat, so that Muon does not take it for a matrix. Run folders store a lone block's so.
+            shape = (self.heads * self.window,) if self.stacked else (self.heads, self.window)
+            self.age_bias = self.param("age_bias", nn.initializers.zeros, shape, jnp.float32)
 
     @nn.nowrap
     def initial(self) -> Cache:
@@ -54,73 +79,105 @@ class Transformer(MemoryModule):
     def read(self, memory: Cache) -> Array:
         return memory.output
 
+    @nn.nowrap
+    def state_of(self, memory: Cache) -> tuple[Array, Array, Array]:
+        keys, values, filled, _ = oldest_first(memory)
+        return keys, values, filled
+
     def update(self, memory: Cache, x: Array) -> Cache:
-        return self._extend(memory, x[..., None, :], jnp.zeros((*x.shape[:-1], 1), int))[0]
+        tokens, query, key, value = self._project(x)
+        age = _ages(memory.filled, ahead=1)
+        keys = jnp.where(age[..., None] == 0, key[..., None, :], memory.keys)
+        values = jnp.where(age[..., None] == 0, value[..., None, :], memory.values)
+        filled = jnp.where(age == 0, _NEWEST, jnp.minimum(memory.filled, _FILLED))
+
+        turned = by_head(keys, self.heads)
+        if self.positions == "rotary":  # Only distances matter, so the query is at position 0.
+            turns = _turns(-np.arange(self.window), turned.shape[-1])
+            turned = _turned(turned, *(jnp.asarray(part)[age] for part in turns))
+        scores = (by_head(query, self.heads)[..., None, :, :] * turned).sum(-1)
+        if self.positions == "learnt":
+            scores += self._bias.T[age]
+        weights = jax.nn.softmax(jnp.where(filled[..., None] > 0.5, scores, -jnp.inf), axis=-2)
+        attended = (weights[..., None] * by_head(values, self.heads)).sum(-3)
+        return Cache(keys, values, filled, self._finish(tokens, attended.reshape(query.shape)))
 
     def unroll(self, memory: Cache, x: Array, first: Array | None) -> tuple[Cache, Array]:
+        fresh = (memory.filled < 0.5).all() if first is None else None
+        memory, time = oldest_first(memory), len(x)
+        tokens, queries, keys, values = self._project(x.swapaxes(0, 1))
+        keys = jnp.concatenate([memory.keys, keys], axis=1)
+        values = jnp.concatenate([memory.values, values], axis=1)
         episode = jnp.zeros(x.shape[:2], int) if first is None else jnp.cumsum(first, axis=0)
-        memory, outputs = self._extend(memory, x.swapaxes(0, 1), episode.T)
-        return memory, outputs.swapaxes(0, 1)
+        episode = jnp.concatenate([jnp.where(memory.filled > 0.5, 0, -1), episode.T], axis=1)
 
-    def _extend(self, cache: Cache, x: Array, episode: Array) -> tuple[Cache, Array]:
-        """Append x [..., time, inputs]. `episode` [..., time] is 0 for the cache's own episode."""
-        tokens = self.embed(x)
-        queries, keys, values = jnp.split(self.query_key_value(self.attention_norm(tokens)), 3, -1)
-        keys = jnp.concatenate([cache.keys, keys], axis=-2)
-        values = jnp.concatenate([cache.values, values], axis=-2)
-        key_episode = jnp.concatenate([jnp.where(cache.filled > 0.5, 0, -1), episode], axis=-1)
-
-        attended = _attend(queries, keys, values, key_episode, self.age_bias)
-        tokens += self.merge(attended)
-        tokens += self.mlp(self.mlp_norm(tokens))
-
-        length = x.shape[-2]
-        filled = (key_episode[..., length:] == episode[..., -1:]).astype(jnp.float32)
-        cache = Cache(keys[..., length:, :], values[..., length:, :], filled, tokens[..., -1, :])
-        return cache, tokens
-
-
-def _attend(queries: Array, keys: Array, values: Array, episode: Array, age_bias: Array) -> Array:
-    """Attention for queries [..., time, width] on keys and values [..., size + time, width].
-
-    A long sequence is taken in blocks of queries, whose scores the backward pass computes again.
-    Memory then grows with the length, and not with its square.
-    """
-    (heads, size), (*batch, length, _) = age_bias.shape, queries.shape
-    block = max(_MAX_SCORES // (math.prod(batch) * heads * (size + length)), _MIN_QUERIES)
-    if block >= length:
-        return _attend_at_once(queries, keys, values, episode, age_bias)
-
-    @jax.checkpoint
-    def attend_from(start: Array) -> Array:
-        def part(x: Array, count: int, axis: int = -2) -> Array:
-            return jax.lax.dynamic_slice_in_dim(x, start, count, axis)
-
-        seen = functools.partial(part, count=size + block)
-        return _attend_at_once(
-            part(queries, block), seen(keys), seen(values), seen(episode, axis=-1), age_bias
+        queries, turned = by_head(queries, self.heads), by_head(keys, self.heads)
+        if self.positions == "rotary":
+            turns = _turns(np.arange(-self.window, time), queries.shape[-1])
+            queries = _turned(queries, *(part[None, self.window :] for part in turns))
+            turned = _turned(turned, *(part[None] for part in turns))
+        bias = self._bias if self.positions == "learnt" else None
+        attended = attention.attend(
+            queries, turned, by_head(values, self.heads), episode, bias, fresh
         )
+        outputs = self._finish(tokens, attended.reshape(*attended.shape[:2], -1))
+        filled = jnp.where(episode[:, time:] == episode[:, -1:], _FILLED, _EMPTY).astype(
+            jnp.float32
+        )
+        cache = Cache(keys[:, time:], values[:, time:], filled, outputs[:, -1])
+        return cache, outputs.swapaxes(0, 1)
 
-    # The last block starts early enough to be whole, and so overlaps the one before.
-    starts = np.minimum(np.arange(0, length, block), length - block)
-    blocks = jnp.moveaxis(jax.lax.map(attend_from, starts), 0, -3)
-    step = np.arange(length)
-    return blocks[..., step // block, step - starts[step // block], :]
+    @property
+    def _bias(self) -> Array:
+        return jnp.asarray(self.age_bias).reshape(self.heads, self.window)
+
+    def _project(self, x: Array) -> tuple[Array, Array, Array, Array]:
+        tokens = x if self.stacked else self.embed(x)
+        normed = tokens if self.stacked else self.attention_norm(tokens)
+        query, key, value = jnp.split(self.query_key_value(normed), 3, -1)
+        return tokens, query / math.sqrt(self.width // self.heads), key, value
+
+    def _finish(self, tokens: Array, attended: Array) -> Array:
+        if self.stacked:
+            return self.merge(attended)
+        tokens += self.merge(attended)
+        return tokens + self.mlp(self.mlp_norm(tokens))
 
 
-def _attend_at_once(
-    queries: Array, keys: Array, values: Array, episode: Array, age_bias: Array
-) -> Array:
-    (heads, size), (length, width) = age_bias.shape, queries.shape[-2:]
-    age = size + jnp.arange(length)[:, None] - jnp.arange(size + length)[None]
-    same_episode = episode[..., size:, None] == episode[..., None, :]
-    visible = same_episode & ranked_like(same_episode, (age >= 0) & (age < size))
+def oldest_first(memory: Memory) -> Memory:
+    """Any memory, with each of its caches turned so that a slot's place says its age."""
 
-    def by_head(a: Array) -> Array:
-        return a.reshape(*a.shape[:-1], heads, -1)
+    def turn(cache: Cache) -> Cache:
+        # The slot at place i has age window − 1 − i, and ages map back to slots as slots to ages.
+        slots = _ages(cache.filled)[..., ::-1]
+        keys, values = (
+            jnp.take_along_axis(x, slots[..., None], -2, mode="clip")
+            for x in (cache.keys, cache.values)
+        )
+        filled = jnp.take_along_axis(jnp.minimum(cache.filled, _FILLED), slots, -1, mode="clip")
+        return Cache(keys, values, filled, cache.output)
 
-    scores = jnp.einsum("...qhd,...khd->...hqk", by_head(queries), by_head(keys))
-    scores /= math.sqrt(width // heads)
-    scores += ranked_like(scores, jnp.take(age_bias, age, axis=1, mode="clip"))
-    weights = jax.nn.softmax(jnp.where(visible[..., None, :, :], scores, -jnp.inf))
-    return jnp.einsum("...hqk,...khd->...qhd", weights, by_head(values)).reshape(queries.shape)
+    def is_cache(part: Memory) -> bool:
+        return isinstance(part, Cache)
+
+    return jax.tree.map(lambda x: turn(x) if is_cache(x) else x, memory, is_leaf=is_cache)
+
+
+def _ages(filled: Array, ahead: int = 0) -> Array:
+    """How many steps ago each slot was written, as it will be `ahead` steps from now."""
+    window = filled.shape[-1]
+    slots = ranked_like(filled, jnp.arange(window))
+    newest = jnp.where(filled > (_FILLED + _NEWEST) / 2, slots, -1).max(-1, keepdims=True)
+    return (newest + ahead - slots) % window
+
+
+def _turns(positions: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
+    """The cosines and sines [positions, 1, size / 2] of rotary positions."""
+    angles = positions[:, None, None] * 10_000.0 ** (-np.arange(0, size, 2) / size)
+    return np.cos(angles).astype(np.float32), np.sin(angles).astype(np.float32)
+
+
+def _turned(x: Array, cos: ArrayLike, sin: ArrayLike) -> Array:
+    """Feature i of each half of a head makes a pair, which turns in its plane."""
+    a, b = jnp.split(x, 2, axis=-1)
+    return jnp.concatenate([a * cos - b * sin, a * sin + b * cos], axis=-1)

@@ -7,8 +7,8 @@ from scipy import stats
 
 import metaopt
 from metaopt.agents.network import NetworkAgent
-from metaopt.networks import recurrent, transformer
-from metaopt.networks.config import MEMORIES, NetworkConfig
+from metaopt.networks import recurrent
+from metaopt.networks.config import NetworkConfig
 from metaopt.networks.layers import Mlp
 from metaopt.networks.lstm import Lstm
 from metaopt.types import Box, Discrete, Percept, Spec
@@ -38,7 +38,19 @@ def assert_close(found, wanted):
 @pytest.mark.parametrize(
     ("memory", "symbols", "batch", "change"),
     [
-        *((memory, False, 3, False) for memory in (*MEMORIES, "flax.linen:MGUCell")),
+        *(
+            (memory, False, 3, False)
+            for memory in (
+                "lstm",
+                "gru",
+                "rnn",
+                "window",
+                "transformer",
+                "ssm",
+                "none",
+                "flax.linen:MGUCell",
+            )
+        ),
         ("lstm", False, 9, False),
         ("gru", False, 9, False),
         ("lstm", True, 9, False),
@@ -217,23 +229,11 @@ def test_a_dense_layer_on_many_rows_equals_the_plain_one(inputs, outputs):
     assert_close(derivatives(tuned), derivatives(plain))
 
 
-def test_attention_in_blocks_equals_attention_at_once(monkeypatch):
-    inputs = normal(2, 21, 8), normal(2, 26, 8), normal(2, 26, 8), normal(4, 5)
-    episode = np.cumsum(RANDOM.random((2, 26)) < 0.2, axis=1)
-
-    def total(queries, keys, values, bias):
-        return jnp.sin(transformer._attend(queries, keys, values, episode, bias)).sum()
-
-    wanted = jax.jit(jax.value_and_grad(total, (0, 1, 2, 3)))(*inputs)
-    monkeypatch.setattr(transformer, "_MAX_SCORES", 1)
-    assert "scan" in str(jax.make_jaxpr(lambda: total(*inputs))())
-    assert_close(jax.jit(jax.value_and_grad(total, (0, 1, 2, 3)))(*inputs), wanted)
-
-
 def test_a_transformer_at_a_horizon_of_2000_needs_under_3_gb():
     settings = {"env.horizon": 2000, "network.memory": "transformer", "learner.batch_size": 128}
     learner = metaopt.make_learner("bernoulli_uniform/fast", settings)
-    program = jax.jit(learner.step).lower(KEY, jax.eval_shape(learner.init, KEY)).compile()
+    with jax.numpy_dtype_promotion("standard"):  # distrax multiplies floats by integer outcomes.
+        program = jax.jit(learner.step).lower(KEY, jax.eval_shape(learner.init, KEY)).compile()
     assert program.memory_analysis().temp_size_in_bytes < 3e9
 
 
