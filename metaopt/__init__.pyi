@@ -7,6 +7,8 @@ from .config.catalogue import make_learner as make_learner
 from .envs.registry import make_env as make_env
 from .evaluation.scores import evaluate as evaluate
 from .families import Family as Family
+from .networks.checking import check_memory as check_memory
+from .networks.memories import MemoryModule as MemoryModule
 from .reports.report import report as report
 from .reports.report import report_trials as report_trials
 from .runs.run import Run as Run

@@ -1,5 +1,6 @@
 """The one place where agents meet environments, and where episodes are reset."""
 
+from collections.abc import Callable
 from typing import NamedTuple, cast
 
 import jax
@@ -167,6 +168,48 @@ def collect(
     Returns:
         The actors to carry on with, and transitions of shape [length, batch].
     """
+    step, actors, keys = _collection_loop(env, policy, key, actors, length)
+    actors, transitions = jax.lax.scan(step, actors, keys)
+    return actors, _charge_divergence(transitions)
+
+
+def collect_chunks(
+    env: Environment,
+    policy: Policy,
+    key: Key,
+    actors: Actor,
+    length: int,
+    chunk_length: int,
+    read: Callable[[Transition], State],
+) -> tuple[Actor, Transition, Memory]:
+    """As `collect`, for a memory too large to keep at every step.
+
+    Args:
+        read: From one step's transitions [batch] to what is kept as their `memory`.
+
+    Returns:
+        The actors, the transitions, and the memory before each chunk of steps [chunks, batch].
+    """
+    step, actors, keys = _collection_loop(env, policy, key, actors, length)
+
+    def reading(actors: Actor, keys: tuple[Key, Key]) -> tuple[Actor, Transition]:
+        actors, taken = step(actors, keys)
+        return actors, taken._replace(actor=taken.actor._replace(memory=None), memory=read(taken))
+
+    def chunk(actors: Actor, keys: tuple[Key, Key]) -> tuple[Actor, tuple[Transition, Memory]]:
+        after, transitions = jax.lax.scan(reading, actors, keys)
+        return after, (transitions, actors.memory)
+
+    keys = jax.tree.map(lambda x: x.reshape(-1, chunk_length, *x.shape[1:]), keys)
+    actors, (transitions, memories) = jax.lax.scan(chunk, actors, keys)
+    transitions = jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), transitions)
+    return actors, _charge_divergence(transitions), memories
+
+
+def _collection_loop(
+    env: Environment, policy: Policy, key: Key, actors: Actor, length: int
+) -> tuple[Callable, Actor, tuple[Key, Key]]:
+    """The arguments of the scan that `collect` is."""
     size, capabilities = actors.episode_return.shape[0], Capabilities(env)
     host = cast(HostEnvironment, env) if capabilities.on_host else None
     advance = jax.vmap(lambda keys, actor: _advance(env, policy, keys, actor, greedy=False))
@@ -190,11 +233,14 @@ def collect(
         actors = _next_episodes(host, policy.agent, actors._replace(env_state=env_states), lost)
     step_key, reset_key = jax.random.split(key)
     keys = _step_keys(step_key, length, size), jax.random.split(reset_key, length)
-    actors, transitions = jax.lax.scan(step, actors, keys)
-    # Where steps cost, a free one would teach the agent to break the simulation.
+    return step, actors, keys
+
+
+def _charge_divergence(transitions: Transition) -> Transition:
+    """Where steps cost, a free one would teach the agent to break the simulation."""
     timestep = transitions.timestep
     reward = jnp.where(transitions.diverged, timestep.reward.min(), timestep.reward)
-    return actors, transitions._replace(timestep=timestep._replace(reward=reward))
+    return transitions._replace(timestep=timestep._replace(reward=reward))
 
 
 def run_episode(

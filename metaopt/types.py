@@ -195,6 +195,9 @@ class Agent(Protocol):
         """The distribution of the next action, or of the next observation if predicting."""
 
 
+_NOT_OF_THE_NETWORK = ("normaliser", "rewards", "auxiliary")
+
+
 class Policy(struct.PyTreeNode):
     """An agent with its parameters. It is a pytree, so it passes through jit, vmap and grad.
 
@@ -211,8 +214,14 @@ class Policy(struct.PyTreeNode):
     params: Params = None
 
     def __repr__(self) -> str:
-        count = sum(np.size(leaf) for leaf in jax.tree.leaves(self.params))
-        return f"Policy({type(self.agent).__name__}, {count:,} parameters)"
+        return f"Policy({type(self.agent).__name__}, {self.parameter_count:,} parameters)"
+
+    @property
+    def parameter_count(self) -> int:
+        """How many trained numbers it has: a normaliser's and an auxiliary loss's are left out."""
+        parts = self.params.items() if isinstance(self.params, dict) else [("", self.params)]
+        trained = [tree for name, tree in parts if name not in _NOT_OF_THE_NETWORK]
+        return sum(math.prod(np.shape(leaf)) for leaf in jax.tree.leaves(trained))
 
     def initial_memory(self) -> Memory:
         return self.agent.initial_memory()

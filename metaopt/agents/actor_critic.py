@@ -8,6 +8,7 @@ import jax.numpy as jnp
 
 from metaopt.agents.network import NetworkAgent
 from metaopt.networks.config import NetworkConfig
+from metaopt.networks.memories import Layer
 from metaopt.types import Array, Distribution, Key, Memory, Params, Percept, Spec
 
 
@@ -44,6 +45,9 @@ class TwoMemoryAgent(NetworkAgent):
     def features(self, params: Params, memory: Memories) -> Array:
         actor = super().features(params, memory.actor)
         return jnp.concatenate([actor, super().features(_for_critic(params), memory.critic)], -1)
+
+    def probed_layers(self, params: Params, memory: Memories) -> tuple[Layer, ...]:
+        return super().probed_layers(params, memory.actor)
 
     def unroll(
         self, params: Params, memory: Memories, percepts: Percept, *, resets: bool = True

@@ -1,6 +1,7 @@
 """A network with a memory, as an agent."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any, ClassVar
 
@@ -9,10 +10,12 @@ import jax.numpy as jnp
 
 from metaopt._utils.checks import UsageError
 from metaopt.agents.inputs import Moments, as_vector, saturated, size_of
+from metaopt.networks import budget
 from metaopt.networks.change import TrunkWithChange
 from metaopt.networks.config import NetworkConfig
 from metaopt.networks.heads import DecisionHead, action_units, head_mlp
 from metaopt.networks.layers import ranked_like
+from metaopt.networks.memories import Layer, MemoryModule
 from metaopt.networks.trunk import Trunk, make_trunk
 from metaopt.types import Array, Box, Discrete, Distribution, Key, Memory, Params, Percept, Spec
 
@@ -40,7 +43,19 @@ class NetworkAgent:
         positive = self.spec.forecast and self.spec.family.positive
         if self.config.log_observations and not positive:
             raise UsageError("log_observations needs a prediction task with positive observations.")
+        if self.config.parameters is not None:
+            config = _within_budget(type(self), self.spec, self.config, self.has_critic)
+            object.__setattr__(self, "config", config)
         object.__setattr__(self, "_trunk", self._make_trunk())
+
+    @property
+    def memory_module(self) -> MemoryModule:
+        return self._trunk.memory
+
+    def probed_layers(self, params: Params, memory: Memory) -> tuple[Layer, ...]:
+        """Each layer's state and output."""
+        layers: Any = self._trunk.apply(params["trunk"], memory, method="probed_layers")
+        return layers
 
     @property
     def _input_size(self) -> int:
@@ -159,3 +174,10 @@ class NetworkAgent:
         if self.config.sees_reward:
             parts.append(percept.reward[..., None].astype(jnp.float32))
         return jnp.concatenate(parts, axis=-1)
+
+
+@functools.cache
+def _within_budget(kind: type, spec: Spec, config: NetworkConfig, critic: bool) -> NetworkConfig:
+    return budget.fit_to_budget(
+        config, lambda sized: budget.count_parameters(kind(spec, sized, critic))
+    )

@@ -11,6 +11,7 @@ from jax.flatten_util import ravel_pytree
 from metaopt._utils import checks
 from metaopt._utils.checks import UsageError
 from metaopt.bayes.agent import BayesAgent
+from metaopt.networks.transformer import oldest_first
 from metaopt.types import Array, Memory, Policy
 
 # A direction that varies less than this, relative to its entries, holds only float32 rounding.
@@ -20,7 +21,7 @@ MAX_STATE_SIZE, MAX_STATE_NUMBERS = 8192, 2**27
 
 
 def as_vector(memory: Memory) -> Array:
-    return ravel_pytree(_floats(memory))[0].astype(jnp.float32)
+    return ravel_pytree(_floats(oldest_first(memory)))[0].astype(jnp.float32)
 
 
 def as_memory(policy: Policy, vector: Array) -> Memory:

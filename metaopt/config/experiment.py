@@ -97,7 +97,7 @@ class Experiment:
             tables[name].pop("kind", None)
         built: Settings = {
             name: settings.build(config, tables[name], f"{name}.")
-            for name, config in _config_classes(method, loss).items()
+            for name, config in _config_classes(given, method, loss).items()
         }
         for name in sorted(given.keys() - {*_PLAIN, *_SECTIONS}):
             if name == "preset":
@@ -218,7 +218,7 @@ class Experiment:
 def setting_paths(given: Settings) -> set[str]:
     """The settings that an experiment can have, with the learner and the loss that it names."""
     method, loss = _methods(given)
-    classes = _config_classes(method, loss if "auxiliary" in method.takes else None)
+    classes = _config_classes(given, method, loss if "auxiliary" in method.takes else None)
     fields = {f"{name}.{x.name}" for name, cls in classes.items() for x in dataclasses.fields(cls)}
     return {*_PLAIN, *fields, *(f"{x}.kind" for x in classes.keys() & {"learner", "auxiliary"})}
 
@@ -233,9 +233,10 @@ def _methods(given: Settings) -> tuple[Method, Method | None]:
     return method, methods.auxiliary(loss.get("kind")) if loss else None
 
 
-def _config_classes(method: Method, loss: Method | None) -> dict[str, type]:
+def _config_classes(given: Settings, method: Method, loss: Method | None) -> dict[str, type]:
     """The dataclass of each section that has one."""
-    classes = {"network": method.network, "learner": method.config, "log": LogConfig}
+    network = method.network_for(settings.section(given, "network"))
+    classes = {"network": network, "learner": method.config, "log": LogConfig}
     return classes | ({"auxiliary": loss.config} if loss else {})
 
 

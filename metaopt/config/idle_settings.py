@@ -12,8 +12,7 @@ from collections.abc import Iterator
 from metaopt._utils.checks import UsageError
 from metaopt._utils.configs import BaseConfig, Idle
 from metaopt.config.experiment import Experiment
-from metaopt.networks.config import NetworkConfig
-from metaopt.types import Box, Spec
+from metaopt.types import Spec
 
 _LOG = logging.getLogger(__name__)
 
@@ -55,31 +54,5 @@ def idle(experiment: Experiment, spec: Spec) -> dict[str, Idle]:
 
 def _declared(experiment: Experiment, spec: Spec) -> Iterator[tuple[str, Idle]]:
     for section, config in experiment.configs.items():
-        if isinstance(config, NetworkConfig):
-            yield from ((section, why) for why in _of_network(config, spec))
-        elif isinstance(config, BaseConfig):
+        if isinstance(config, BaseConfig):
             yield from ((section, why) for why in config.idle_settings(spec, experiment.sweep))
-
-
-def _of_network(network: NetworkConfig, spec: Spec) -> Iterator[Idle]:
-    layers = network.encoder_layers + network.decoder_layers
-    if network.memory not in ("window", "transformer"):
-        reason = "only the window and transformer memories have a window"
-        yield Idle("window", reason, "network.memory")
-    if network.head_layers == 0:
-        yield Idle("head_width", "network.head_layers is 0")
-    if network.memory == "none" and not layers:
-        reason = "the network has no memory, encoder or decoder"
-        yield Idle("width critic_memory heads_see_input", reason)
-    if network.memory in ("lstm", "gru", "rnn", "none") and not layers + network.head_layers:
-        yield Idle("activation", "the network has no encoder, decoder or head layers")
-    if spec.forecast or not isinstance(spec.action, Box):
-        yield Idle("initial_std scale_actions", "it applies only to continuous actions")
-    if not spec.shows_observations or not isinstance(spec.observation, Box):
-        yield Idle("normalise_observations", "it applies only to continuous observations")
-    if not spec.shows_observations:
-        yield Idle("sees_change", "this task has no observation")
-    if spec.forecast:
-        yield Idle("sees_action sees_reward", "a prediction task has no actions or rewards")
-    if spec.hides_reward:
-        yield Idle("sees_reward", "this task hides its rewards from the agent", refused=True)

@@ -32,6 +32,8 @@ AUXILIARIES = {
     "deepmdp": "metaopt.baselines.deepmdp:DeepMdp",
 }
 
+_NETWORK = "metaopt.networks.config:NetworkConfig"
+
 # The arguments that the runner gives a learner which names them. Its others are its settings.
 _SUPPLIED = ("env", "steps", "network", "auxiliary", "shards")
 _STORABLE = (bool, int, float, str, tuple, list, dict, type(None))
@@ -63,6 +65,13 @@ class Method:
     @property
     def built_in(self) -> bool:
         return not plugins.is_reference(self.kind)
+
+    def network_for(self, table: Mapping[str, Any]) -> type:
+        """The dataclass of the `network` settings, with those of the memory that `table` names."""
+        usual = plugins.resolve(_NETWORK)
+        if self.network is usual and "memory" in table:
+            return usual.for_memory(table["memory"])
+        return self.network
 
     def build(self, config: Any, **supplied: Any) -> Any:
         own = {"config": config} if "config" in self.takes else vars(config)
@@ -104,7 +113,7 @@ def _describe(kind: str, factory: Callable[..., Any], supplied: tuple[str, ...])
         config = _config_of(factory, own, hints)
     network = hints.get("network") if "network" in takes else NoSettings
     if not dataclasses.is_dataclass(network):
-        network = plugins.resolve("metaopt.networks.config:NetworkConfig")
+        network = plugins.resolve(_NETWORK)
     return Method(kind, factory, config, network, frozenset(takes))  # type: ignore[arg-type]
 
 

@@ -2,10 +2,71 @@
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 
+from metaopt import rollout
+from metaopt.agents.network import NetworkAgent
 from metaopt.rollout import Transition
-from metaopt.types import Array, Average, Metrics, Spec, Tally
+from metaopt.types import (
+    Array,
+    Average,
+    Environment,
+    Key,
+    Memory,
+    Metrics,
+    Params,
+    Percept,
+    Policy,
+    Spec,
+    Tally,
+)
+
+
+class Features(NamedTuple):
+    """What an on-policy learner keeps of the memories of a rollout.
+
+    Attributes:
+        before: The features that decided each step [time, batch, feature].
+        after: Those of what truly followed it. They mean nothing after a termination.
+        memories: The memory before each chunk of steps [chunks, batch].
+    """
+
+    before: Array
+    after: Array
+    memories: Memory
+
+
+def collect_features(
+    env: Environment,
+    agent: NetworkAgent,
+    params: Params,
+    key: Key,
+    actors: rollout.Actor,
+    length: int,
+    chunk_length: int,
+) -> tuple[rollout.Actor, Transition, Features]:
+    """A rollout that stores the memory once for each chunk, and only its features at each step."""
+
+    def features_after(memory: Memory, percept: Percept) -> Array:
+        return agent.features(params, agent.observe(params, None, memory, percept))
+
+    def read(step: Transition) -> tuple[Array, Array]:
+        # The next step has the features that follow, unless it belongs to another episode.
+        features = agent.features(params, step.memory)
+        return features, jax.lax.cond(
+            step.timestep.truncated.any(),
+            lambda: features_after(step.memory, step.next_percept),
+            lambda: features,
+        )
+
+    actors, transitions, memories = rollout.collect_chunks(
+        env, Policy(agent, params), key, actors, length, chunk_length, read
+    )
+    before, at_truncation = transitions.memory
+    following = jnp.concatenate([before[1:], features_after(actors.memory, actors.percept)[None]])
+    after = rollout.select(transitions.timestep.truncated, at_truncation, following)
+    return actors, transitions._replace(memory=None), Features(before, after, memories)
 
 
 class Experience(NamedTuple):

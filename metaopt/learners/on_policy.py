@@ -15,11 +15,11 @@ from metaopt.agents.inputs import Moments
 from metaopt.agents.network import NetworkAgent
 from metaopt.learners.auxiliary import Auxiliary, Outcome, SeparatelyClipped
 from metaopt.learners.base import BaseLearner, Discount, check_discount
-from metaopt.learners.experience import Experience, episode_metrics
+from metaopt.learners.experience import Experience, Features, collect_features, episode_metrics
 from metaopt.learners.optimiser import Optimiser, OptimiserConfig
 from metaopt.networks.config import NetworkConfig
 from metaopt.networks.layers import ranked_like
-from metaopt.types import Array, Box, Key, Memory, Metrics, Params, Policy, State
+from metaopt.types import Array, Box, Key, Memory, Metrics, Params, State
 
 _SCALED_REWARD_LIMIT = 10.0
 
@@ -91,12 +91,17 @@ class OnPolicyLearner(BaseLearner[NetworkConfig, Config]):
         return self.config.num_envs * self.config.unroll_length
 
     @property
+    def chunk_length(self) -> int:
+        """The consecutive steps that `improve` replays from one stored memory."""
+        return self.config.unroll_length
+
+    @property
     def policy_groups(self) -> Mapping[str, tuple[str, ...]]:
         """The optimiser's groups beside `auxiliary`. Without that, `policy` gets the trunk."""
         raise NotImplementedError
 
     def improve(
-        self, key: Key, state: OnPolicyState, experience: Experience
+        self, key: Key, state: OnPolicyState, experience: Experience, features: Features
     ) -> tuple[Params, State, Metrics]:
         """New parameters and optimiser state, from a rollout of `state.params`."""
         raise NotImplementedError
@@ -140,20 +145,24 @@ class OnPolicyLearner(BaseLearner[NetworkConfig, Config]):
     ) -> tuple[OnPolicyState, Metrics, rollout.Transition]:
         """`step`, and the rollout that it learnt from."""
         act_key, held_out_key, improve_key = jax.random.split(self.shards.own(key), 3)
-        policy = Policy(self.agent, state.params)
-        actors, transitions = rollout.collect(
-            self.env, policy, act_key, state.actors, self.config.unroll_length
+        actors, transitions, features = collect_features(
+            self.env,
+            self.agent,
+            state.params,
+            act_key,
+            state.actors,
+            self.config.unroll_length,
+            self.chunk_length,
         )
         reward, scale = self._scale_rewards(state.scale, transitions)
         state = state._replace(scale=scale)
         experience = Experience.create(transitions, reward, self.discount, self.env.spec)
 
         # No gradient has seen this rollout yet, so these errors are held out.
-        features = self.agent.features(state.params, transitions.memory)
         _, errors = self.auxiliary_loss(
-            state.params, held_out_key, features, Outcome.of(transitions), scale
+            state.params, held_out_key, features.before, Outcome.of(transitions), scale
         )
-        params, optimiser, metrics = self.improve(improve_key, state, experience)
+        params, optimiser, metrics = self.improve(improve_key, state, experience, features)
         # Only now, so that learning sees the inputs that acting saw.
         params = self.agent.with_normaliser(
             params, transitions.percept.observation, self.shards.mean
@@ -223,11 +232,11 @@ class OnPolicyLearner(BaseLearner[NetworkConfig, Config]):
         apart = self.auxiliary and not self.auxiliary.joint
         return self.agent.detached(features) if apart else features
 
-    def values(self, params: Params, experience: Experience) -> tuple[Array, Array]:
+    def values(
+        self, params: Params, experience: Experience, features: Features
+    ) -> tuple[Array, Array]:
         """The value before each step, and that of what truly followed it."""
-        transitions = experience.transitions
-        before = self.agent.value(params, self.agent.features(params, transitions.memory))
-        after = self.agent.value_after(params, transitions.memory, transitions.next_percept)
+        before, after = (self.agent.value(params, x) for x in (features.before, features.after))
         return before, experience.next_values(before, after)
 
     def _scale_rewards(

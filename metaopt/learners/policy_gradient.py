@@ -12,7 +12,7 @@ import optax
 from metaopt._utils import checks
 from metaopt._utils.configs import Idle
 from metaopt.learners.auxiliary import Outcome
-from metaopt.learners.experience import Experience
+from metaopt.learners.experience import Experience, Features
 from metaopt.learners.on_policy import OnPolicyConfig, OnPolicyLearner, OnPolicyState
 from metaopt.losses.returns import score_weights
 from metaopt.types import Array, Key, Metrics, Params, Spec, State
@@ -58,7 +58,7 @@ class _OneStepPerRollout(OnPolicyLearner[PolicyGradientConfig]):
     """One gradient step on each rollout, backpropagated through all of it."""
 
     def policy_loss(
-        self, params: Params, features: Array, experience: Experience
+        self, params: Params, features: Array, experience: Experience, acted: Features
     ) -> tuple[Array, Metrics]:
         raise NotImplementedError
 
@@ -73,9 +73,9 @@ class _OneStepPerRollout(OnPolicyLearner[PolicyGradientConfig]):
         }
 
     def improve(
-        self, key: Key, state: OnPolicyState, experience: Experience
+        self, key: Key, state: OnPolicyState, experience: Experience, features: Features
     ) -> tuple[Params, State, Metrics]:
-        loss = functools.partial(self.policy_loss, experience=experience)
+        loss = functools.partial(self.policy_loss, experience=experience, acted=features)
         memory, rates = state.actors.memory, self.rates(state.update)
         return self.apply_gradients(
             loss, key, state, memory, Outcome.of(experience.transitions), rates
@@ -96,7 +96,7 @@ class PolicyGradient(_OneStepPerRollout):
         return super().step(key, state._replace(actors=actors))
 
     def policy_loss(
-        self, params: Params, features: Array, experience: Experience
+        self, params: Params, features: Array, experience: Experience, acted: Features
     ) -> tuple[Array, Metrics]:
         transitions = experience.transitions
         reward = experience.reward + experience.discount * experience.forfeit
@@ -123,10 +123,10 @@ class ActorCritic(_OneStepPerRollout):
         return super().first_rates() | {"critic": self.config.critic_learning_rate}
 
     def policy_loss(
-        self, params: Params, features: Array, experience: Experience
+        self, params: Params, features: Array, experience: Experience, acted: Features
     ) -> tuple[Array, Metrics]:
         transitions = experience.transitions
-        _, next_values = self.values(jax.lax.stop_gradient(params), experience)
+        _, next_values = self.values(jax.lax.stop_gradient(params), experience, acted)
         target = experience.reward + experience.discount * next_values
         td_error = target - self.agent.value(params, features)
         value_loss = optax.huber_loss(td_error).mean()

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Collection, Iterator, Mapping
-from typing import NamedTuple
+from typing import Literal, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +13,7 @@ import rlax
 from metaopt._utils import checks
 from metaopt._utils.configs import Idle
 from metaopt.learners.auxiliary import Outcome
-from metaopt.learners.experience import Experience
+from metaopt.learners.experience import Experience, Features
 from metaopt.learners.on_policy import OnPolicyConfig, OnPolicyLearner, OnPolicyState
 from metaopt.learners.optimiser import Schedule, annealed, interpolated
 from metaopt.losses.returns import Targets, gae
@@ -29,7 +29,8 @@ class PpoConfig(OnPolicyConfig):
     Attributes:
         minibatch_size: In steps. A minibatch is made of whole chunks.
         chunk_length: The consecutive steps that gradients flow back through. A chunk is
-            replayed from the memory that the actor had at its start.
+            replayed from the memory that the actor had at its start. `episode` is the task's
+            horizon, to whose multiples `unroll_length` and `minibatch_size` are then rounded.
         schedule: Applies to the auxiliary loss's step size too.
         value_cost: The weight of half the squared value error.
         final_entropy_cost: Move `entropy_cost` linearly to this value over the run.
@@ -39,7 +40,7 @@ class PpoConfig(OnPolicyConfig):
 
     epochs: int = 12
     minibatch_size: int = 512
-    chunk_length: int = 16
+    chunk_length: int | Literal["episode"] = 16
     schedule: Schedule = "constant"
     gae_lambda: float = 0.95
     clip: float = 0.2
@@ -50,9 +51,7 @@ class PpoConfig(OnPolicyConfig):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        checks.count(
-            epochs=self.epochs, minibatch_size=self.minibatch_size, chunk_length=self.chunk_length
-        )
+        checks.count(epochs=self.epochs, minibatch_size=self.minibatch_size)
         checks.fraction(gae_lambda=self.gae_lambda)
         checks.positive(clip=self.clip)
         checks.non_negative(value_cost=self.value_cost, entropy_cost=self.entropy_cost)
@@ -60,7 +59,12 @@ class PpoConfig(OnPolicyConfig):
             checks.non_negative(final_entropy_cost=self.final_entropy_cost)
         if self.target_kl is not None:
             checks.positive(target_kl=self.target_kl)
-        rollout, chunk = self.num_envs * self.unroll_length, self.chunk_length
+        if self.chunk_length != "episode":
+            self._check_chunks(self.chunk_length)
+
+    def _check_chunks(self, chunk: int) -> None:
+        checks.count(chunk_length=chunk)
+        rollout = self.num_envs * self.unroll_length
         for whole, size, part, part_size in (
             ("unroll_length", self.unroll_length, "chunk_length", chunk),
             ("minibatch_size", self.minibatch_size, "chunk_length", chunk),
@@ -70,6 +74,20 @@ class PpoConfig(OnPolicyConfig):
                 raise checks.UsageError(
                     f"{whole} ({size}) must be a multiple of {part} ({part_size})."
                 )
+
+    def for_horizon(self, horizon: int) -> Self:
+        """These settings with a number as `chunk_length`."""
+        if self.chunk_length != "episode":
+            return self
+        episodes = -(-self.unroll_length // horizon)
+        chunks, wanted = self.num_envs * episodes, max(1, self.minibatch_size // horizon)
+        together = max(count for count in range(1, wanted + 1) if chunks % count == 0)
+        return dataclasses.replace(
+            self,
+            chunk_length=horizon,
+            unroll_length=episodes * horizon,
+            minibatch_size=together * horizon,
+        )
 
     def idle_settings(self, spec: Spec, swept: Collection[str]) -> Iterator[Idle]:
         yield from super().idle_settings(spec, swept)
@@ -95,19 +113,24 @@ class Steps(NamedTuple):
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Ppo(OnPolicyLearner[PpoConfig]):
     def __post_init__(self) -> None:
+        object.__setattr__(self, "config", self.config.for_horizon(self.env.spec.horizon))
         super().__post_init__()
-        chunks = self.config.minibatch_size // self.config.chunk_length
+        chunks = self.config.minibatch_size // self.chunk_length
         self.shards.share("minibatch_size / chunk_length", chunks)
+
+    @property
+    def chunk_length(self) -> int:
+        return int(self.config.chunk_length)
 
     @property
     def policy_groups(self) -> Mapping[str, tuple[str, ...]]:
         return {"policy": ("actor", *self.agent.critic_parts)}
 
     def improve(
-        self, key: Key, state: OnPolicyState, experience: Experience
+        self, key: Key, state: OnPolicyState, experience: Experience, features: Features
     ) -> tuple[Params, State, Metrics]:
         config, progress = self.config, self.progress(state)
-        memories, steps = self._chunks(state.params, experience)
+        memories, steps = self._chunks(state.params, experience, features)
         factor = annealed(config.schedule, progress)
         rates = {"policy": factor * config.learning_rate}
         if self.auxiliary:
@@ -142,7 +165,7 @@ class Ppo(OnPolicyLearner[PpoConfig]):
         config, (order_key, loss_key) = self.config, jax.random.split(key)
         numbers = jnp.tile(jnp.arange(chunks), (config.epochs, 1))
         order = jax.random.permutation(order_key, numbers, axis=1, independent=True)
-        size = config.minibatch_size // config.chunk_length // self.shards.count
+        size = config.minibatch_size // self.chunk_length // self.shards.count
         minibatches = order.reshape(-1, size)
         return jax.random.split(loss_key, len(minibatches)), minibatches
 
@@ -172,10 +195,12 @@ class Ppo(OnPolicyLearner[PpoConfig]):
         means = {name: total / done.astype(total.dtype) for name, total in totals.items()}
         return learnt, means | {"epochs": done}
 
-    def _chunks(self, params: Params, experience: Experience) -> tuple[Memory, Steps]:
-        transitions, length = experience.transitions, self.config.chunk_length
+    def _chunks(
+        self, params: Params, experience: Experience, features: Features
+    ) -> tuple[Memory, Steps]:
+        transitions, length = experience.transitions, self.chunk_length
         targets = jax.vmap(gae, in_axes=(1, 1, 1, 1, 1, None), out_axes=1)(
-            *self.values(params, experience),
+            *self.values(params, experience, features),
             experience.reward,
             experience.discount,
             transitions.timestep.last,
@@ -188,7 +213,8 @@ class Ppo(OnPolicyLearner[PpoConfig]):
             return pieces.reshape(length, time // length * batch, *rest)
 
         steps = Steps(Outcome.of(transitions), transitions.action, transitions.log_prob, targets)
-        return jax.tree.map(lambda x: cut(x)[0], transitions.actor.memory), jax.tree.map(cut, steps)
+        memories = jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), features.memories)
+        return memories, jax.tree.map(cut, steps)
 
     def loss(
         self, params: Params, features: Array, steps: Steps, entropy_cost: Array | float

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
@@ -17,7 +18,6 @@ from metaopt.learners.optimiser import ScheduledConfig
 from metaopt.types import Array, Key, Memory, Metrics, Params, Percept, Spec, State
 
 _LONG_HORIZON = 128
-_SEGMENT = 8
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -87,7 +87,7 @@ class Supervised(NetworkLearner[SupervisedConfig]):
             decision = self.agent.decision(params, features)
             return memory, self.env.spec.family.log_loss(decision, part[1])
 
-        if not self._in_segments:
+        if (segment := self._segment) is None:
             return log_loss(memory, (percepts, observations))[1].mean()
 
         def segment_loss(memory: Memory, part: tuple) -> tuple[Memory, Array]:
@@ -95,20 +95,22 @@ class Supervised(NetworkLearner[SupervisedConfig]):
             return memory, losses.sum(where=part[2][:, None])
 
         def cut(x: Array) -> Array:
-            padding = [(0, -length % _SEGMENT), *[(0, 0)] * (x.ndim - 1)]
-            return jnp.pad(x, padding, mode="edge").reshape(-1, _SEGMENT, *x.shape[1:])
+            padding = [(0, -length % segment), *[(0, 0)] * (x.ndim - 1)]
+            return jnp.pad(x, padding, mode="edge").reshape(-1, segment, *x.shape[1:])
 
-        real = jnp.arange(length + -length % _SEGMENT).reshape(-1, _SEGMENT) < length
+        real = jnp.arange(length + -length % segment).reshape(-1, segment) < length
         segments = *jax.tree.map(cut, (percepts, observations)), real
         recomputed = jax.checkpoint(segment_loss, prevent_cse=False)
         return jax.lax.scan(recomputed, memory, segments)[1].sum() / observations.size
 
     @property
-    def _in_segments(self) -> bool:
-        """Whether the backward pass recomputes activations, a segment of time at once.
+    def _segment(self) -> int | None:
+        """How many steps' activations the backward pass recomputes at once, if it does.
 
         The gradient is the same. On a CPU, long episodes' activations would leave the cache, which
-        costs more than computing them twice. A window or a transformer has too large a memory.
+        costs more than computing them twice.
         """
-        recurrent = self.network.memory not in ("window", "transformer")
-        return recurrent and self.env.spec.horizon > _LONG_HORIZON and hardware.on_cpu()
+        longest, horizon = self.agent.memory_module.segment, self.env.spec.horizon
+        if longest is None or horizon <= max(longest, _LONG_HORIZON) or not hardware.on_cpu():
+            return None
+        return math.ceil(horizon / math.ceil(horizon / longest))  # Even ones need least padding.

@@ -4,23 +4,22 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable
+from typing import Any
 
 import jax
 
 from metaopt._utils.checks import UsageError
 from metaopt.networks import registry
 from metaopt.networks.config import NetworkConfig, build_memory
-from metaopt.types import Key, Params
+from metaopt.types import Policy
 
 _WIDEST = 8192
 _WORST_MISS = 2
 
 
-def count_parameters(init: Callable[[Key], Params]) -> int:
+def count_parameters(agent: Any) -> int:
     """How many numbers an agent's `init` gives it to train. Nothing is computed or allocated."""
-    shapes = jax.eval_shape(lambda: init(jax.random.key(0)))
-    trained = {part: tree for part, tree in shapes.items() if part != "normaliser"}
-    return sum(leaf.size for leaf in jax.tree.leaves(trained))
+    return Policy(agent, jax.eval_shape(lambda: agent.init(jax.random.key(0)))).parameter_count
 
 
 def fit_to_budget(config: NetworkConfig, count: Callable[[NetworkConfig], int]) -> NetworkConfig:

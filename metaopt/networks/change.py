@@ -30,9 +30,6 @@ class TrunkWithChange(nn.Module):
         return self.trunk.memory
 
     @nn.nowrap
-    def check_unroll(self) -> None:
-        self.trunk.check_unroll()
-
     def __call__(self, memory: ChangeMemory, x: Array) -> Array:
         return self.read(self.update(memory, x))
 

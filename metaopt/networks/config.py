@@ -2,15 +2,18 @@
 
 import dataclasses
 import functools
+from collections.abc import Collection, Iterator
 from typing import Any, Literal
 
 from metaopt._utils import checks
+from metaopt._utils.configs import BaseConfig, Idle
 from metaopt.networks import registry
 from metaopt.networks.memories import MemoryModule
+from metaopt.types import Box, Spec
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class NetworkConfig:
+class NetworkConfig(BaseConfig):
     """Inputs → encoder → memory → decoder → features Z, from which actor and critic read.
 
     `for_memory` gives the subclass that also has a memory's own settings.
@@ -84,6 +87,34 @@ class NetworkConfig:
         }.items():
             if vars(self)[name] is not None:
                 checks.count(1, most, **{name: vars(self)[name]})
+
+    def idle_settings(self, spec: Spec, swept: Collection[str]) -> Iterator[Idle]:
+        declared = registry.settings_of(registry.memory_class(self.memory))
+        dense = self.encoder_layers + self.decoder_layers
+        for name, thing in {"window": "a window", "heads": "heads"}.items():
+            if name not in declared:
+                yield Idle(
+                    name, f"the memory {self.memory} does not have {thing}", "network.memory"
+                )
+        if self.parameters is not None:
+            yield Idle("width", "network.parameters chooses the width", refused=True)
+        if self.head_layers == 0:
+            yield Idle("head_width", "network.head_layers is 0")
+        if self.memory == "none" and not dense and not self.layers:
+            reason = "the network has no memory, encoder or decoder"
+            yield Idle("width critic_memory heads_see_input", reason)
+        if "activation" not in declared and not dense + self.head_layers:
+            yield Idle("activation", "the network has no encoder, decoder or head layers")
+        if spec.forecast or not isinstance(spec.action, Box):
+            yield Idle("initial_std scale_actions", "it applies only to continuous actions")
+        if not spec.shows_observations or not isinstance(spec.observation, Box):
+            yield Idle("normalise_observations", "it applies only to continuous observations")
+        if not spec.shows_observations:
+            yield Idle("sees_change", "this task has no observation")
+        if spec.forecast:
+            yield Idle("sees_action sees_reward", "a prediction task has no actions or rewards")
+        if spec.hides_reward:
+            yield Idle("sees_reward", "this task hides its rewards from the agent", refused=True)
 
     @staticmethod
     def for_memory(memory: str) -> "type[NetworkConfig]":

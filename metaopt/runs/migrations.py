@@ -5,6 +5,7 @@ keep its meaning. Pins are applied as a manifest is read, so the folder itself s
 manifest lists them under `kept`, and the command that began the run therefore still resumes it.
 """
 
+import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -18,9 +19,17 @@ FORMAT_VERSION = 3
 
 Pin = Callable[[Settings], Settings]
 
+
+def _transformer_heads(flat: Settings) -> Settings:
+    """A transformer had as many of 4 heads as divided its width."""
+    if flat.get("network.memory") != "transformer" or flat["network.width"] % 4 == 0:
+        return {}
+    return {"network.heads": math.gcd(flat["network.width"], 4)}
+
+
 # For each format, the pins that the runs of all earlier formats need.
 _PINS: dict[int, tuple[Pin, ...]] = {
-    3: (),
+    3: (_transformer_heads,),
 }
 
 

@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import jax
-import numpy as np
 from flax import struct
 
 from metaopt._utils import checks
 from metaopt._utils.checks import UsageError
 from metaopt._utils.files import local_path
+from metaopt.agents.size import AgentSize
 from metaopt.bayes.solutions import with_stored
 from metaopt.config import catalogue, env_objects
 from metaopt.config.experiment import OBJECT_TASK, Experiment
@@ -42,9 +42,8 @@ class TrainedPolicy(Policy):
     env: Environment = struct.field(pytree_node=False, default=None)
 
     def __repr__(self) -> str:
-        size = sum(np.size(leaf) for leaf in jax.tree.leaves(self.params))
         agent, task = type(self.agent).__name__, type(self.env).__name__
-        return f"<TrainedPolicy: {agent} with {size:,} parameters, on {task}>"
+        return f"<TrainedPolicy: {agent} with {self.parameter_count:,} parameters, on {task}>"
 
 
 class Run:
@@ -253,6 +252,13 @@ class Run:
         """Every seed's policy, by default at the latest step."""
         params = self.params(step)
         return [self._policy(seed, params) for seed in self.seeds]
+
+    @property
+    def size(self) -> AgentSize:
+        """The number of an agent's parameters, and the size of its memory."""
+        if stored := self.manifest.get("size"):  # Formats 1 and 2 have none.
+            return AgentSize(**stored)
+        return AgentSize.of(self.learner.agent, self.param_shapes)
 
     @functools.cached_property
     def param_shapes(self) -> Params:

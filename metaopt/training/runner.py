@@ -14,6 +14,7 @@ import jax
 from metaopt._utils import checks, hardware
 from metaopt._utils.checks import UsageError
 from metaopt._utils.files import local_path
+from metaopt.agents.size import AgentSize
 from metaopt.bayes import solutions
 from metaopt.config import catalogue, env_objects, idle_settings, task_settings
 from metaopt.config.experiment import CHECKPOINT_SECONDS, Experiment
@@ -171,10 +172,13 @@ class _Trainer:
         params = self._initial_params(origin, group)
         _compile(group)
 
+        size = AgentSize.of(group.learner.agent, group.param_shapes)
+
         def create() -> Manifest:
+            _LOG.info("The agent has %s.", size)
             if locks:
                 locks.enter_context(folders.locked(self.path))
-            manifest = manifests.new(config, env, origin)
+            manifest = manifests.new(config, env, origin) | {"size": dataclasses.asdict(size)}
             return folders.create(self.path, manifest, config, group.total_steps, self.files)
 
         run = Run.known(self.path, hosts.on_leader(create), config, env)

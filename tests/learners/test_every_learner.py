@@ -99,7 +99,7 @@ def test_long_episodes_in_segments_give_the_same_loss_and_gradient(memory, monke
     wanted = loss_and_gradient()
     monkeypatch.setattr(supervised, "_LONG_HORIZON", 16)
     monkeypatch.setattr(hardware, "on_cpu", lambda: True)
-    assert learner._in_segments
+    assert learner._segment
     jax.tree.map(
         lambda a, b: np.testing.assert_allclose(a, b, atol=1e-6), loss_and_gradient(), wanted
     )

@@ -10,11 +10,11 @@ import pytest
 from metaopt._utils import plugins
 from metaopt._utils.checks import UsageError
 from metaopt.agents.network import NetworkAgent
+from metaopt.config import settings
 from metaopt.networks.budget import count_parameters, fit_to_budget
 from metaopt.networks.checking import check_memory
 from metaopt.networks.config import NetworkConfig
 from metaopt.networks.trunk import make_trunk
-from metaopt.training import settings
 from metaopt.types import Box, Discrete, Spec
 
 KEY = jax.random.key(0)
@@ -111,7 +111,7 @@ def test_bad_settings_are_refused(memory, table, words):
 
 
 def count(config):
-    return count_parameters(NetworkAgent(SPEC, config).init)
+    return count_parameters(NetworkAgent(SPEC, config))
 
 
 def gru_count(w):
