@@ -37,7 +37,9 @@ def test_log_losses(task):
     assert solve(task)["log_loss"] == pytest.approx(LOG_LOSSES[task], abs=1e-6)
 
 
-@pytest.mark.parametrize("task", RETURNS)
+@pytest.mark.parametrize(
+    "task", [pytest.param(t, marks=pytest.mark.slow) if "narrow" in t else t for t in RETURNS]
+)
 def test_returns(task):
     found, expected = solve(task), dict(zip(PLAYERS, RETURNS[task], strict=False))
     assert {name: found[name] for name in expected} == pytest.approx(expected, abs=1e-5)

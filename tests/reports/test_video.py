@@ -66,6 +66,7 @@ def test_the_pendulum_is_drawn_at_its_angle_in_real_time(tmp_path):
 
 
 @pytest.mark.skipif(not ctypes.util.find_library("OSMesa"), reason="needs OSMesa")
+@pytest.mark.slow
 def test_a_headless_machine_films_a_robot_until_it_falls(tmp_path, headless):
     film("hopper", tmp_path / "hop.mp4", horizon=400)
     frames, rate = read(tmp_path / "hop.mp4")
