@@ -15,6 +15,9 @@ pytest_plugins = ["tests.run_fixtures"]
 
 # Two devices, as the command line sets up on two cores, so that sharding is always exercised.
 jax.config.update("jax_num_cpu_devices", 2)
+# An implicit broadcast or cast in our code is an error.
+jax.config.update("jax_numpy_rank_promotion", "raise")
+jax.config.update("jax_numpy_dtype_promotion", "strict")
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Workers share a GPU.
 # The tolerances are float32's, not those of an accelerator's quick matrix products.
 ACCELERATED = any(importlib.util.find_spec(name) for name in ("jax_plugins", "libtpu"))
@@ -94,7 +97,7 @@ def launch():
 
 
 @pytest.fixture
-def run_examples(tmp_path, monkeypatch):
+def run_examples(tmp_path, monkeypatch, lenient):
     """Run a page's Python blocks in order. A block under a `file` comment is saved as that file."""
     monkeypatch.chdir(tmp_path)
     module = types.ModuleType("example")

@@ -9,14 +9,14 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "BUILD_NOTES.md", *sorted((ROOT / "docs").glob("*.md"))]
-LONG_PAGES = ("tutorial.md", "extending.md")  # Each trains for a minute or more.
+LONG_PAGES = "tutorial.md extending.md scoring.md own-prior.md analysis.md baselines.md memories.md"
 BLOCK = re.compile(r"^```.*?^```", re.MULTILINE | re.DOTALL)
 
 
 @pytest.mark.parametrize(
     "page",
     [
-        pytest.param(page, marks=[pytest.mark.slow] if page.name in LONG_PAGES else [])
+        pytest.param(page, marks=[pytest.mark.slow] if page.name in LONG_PAGES.split() else [])
         for page in PAGES
         if "```python" in page.read_text(encoding="utf-8")
     ],

@@ -12,10 +12,12 @@ import metaopt
 
 pytestmark = pytest.mark.cpu
 RUNS = {
-    "format_1": "supervised impala ppo_ais varibad dreamer",
+    "format_1": "supervised ppo_ais",
     "format_2": "supervised impala q_lambda ppo_ais deepmdp policy_gradient actor_critic planet "
     "dreamer varibad own_learner own_parts",
 }
+# Format 2 has these learners too, and two runs show that the Orbax checkpoints are read.
+LONG_RUNS = [("format_1", name) for name in ("impala", "varibad", "dreamer")]
 COMMANDS = {
     "train": "train --experiment=supervised.toml --workdir=new --seeds=2 --set=seed=2",
     "evaluate_shifted": "evaluate --workdir=finished/supervised --episodes=64 --step=80"
@@ -97,7 +99,9 @@ def assert_ends_alike(folder, finished):
 
 
 @pytest.mark.parametrize(
-    ("archive", "name"), [(archive, name) for archive in RUNS for name in RUNS[archive].split()]
+    ("archive", "name"),
+    [(archive, name) for archive in RUNS for name in RUNS[archive].split()]
+    + [pytest.param(*run, marks=pytest.mark.slow) for run in LONG_RUNS],
 )
 def test_a_run_is_scored_and_resumed(unpack, command, archive, name):
     unpack(archive)
