@@ -5,6 +5,7 @@ Environments and agents handle one example, and a learner one seed. Batching is 
 
 import dataclasses
 import math
+from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import jax
@@ -263,3 +264,29 @@ class Learner(Protocol):
 
     def params(self, state: State) -> Params:
         """What `agent` needs to act on raw observations."""
+
+
+class Idle(NamedTuple):
+    """Why some settings have no effect.
+
+    Attributes:
+        names: The settings, apart by spaces. One in another section has its dotted path.
+        switch: The setting that would give them one. Unless the user chose it, they are refused.
+        refused: They are refused whatever the user chose.
+    """
+
+    names: str
+    reason: str
+    switch: str | None = None
+    refused: bool = False
+
+
+class BaseConfig:
+    """What a dataclass of settings may say about itself. The defaults hold for a user's too."""
+
+    def idle_settings(self, spec: Spec, swept: Collection[str]) -> Iterator[Idle]:
+        """What has no effect on this task, given the other settings and the paths in `swept`."""
+        yield from ()
+
+    def check_steps(self, steps: int) -> None:
+        """Refuse a new run that is too short to learn anything."""

@@ -10,14 +10,13 @@ import optax
 
 from metaopt import rollout
 from metaopt._utils import checks
-from metaopt._utils.configs import Idle
 from metaopt.baselines.replay import MAX_CAPACITY, Record, Replay, records_per_env
 from metaopt.baselines.world_model import Latent, RssmConfig, WorldModel, require_modellable
 from metaopt.learners.base import BaseLearner
 from metaopt.learners.experience import episode_metrics
 from metaopt.learners.optimiser import ADAM, Optimiser, OptimiserConfig
 from metaopt.rollout import select
-from metaopt.types import Array, Average, Key, Metrics, Params, Percept, Policy, Spec, State
+from metaopt.types import Array, Average, Idle, Key, Metrics, Params, Percept, Policy, Spec, State
 
 _CONTINUATION_WEIGHT = 10.0
 

@@ -10,7 +10,6 @@ import jax
 import jax.numpy as jnp
 
 from metaopt._utils import checks
-from metaopt._utils.configs import BaseConfig, Idle
 from metaopt.agents.inputs import Moments, as_vector, size_of
 from metaopt.agents.network import NetworkAgent
 from metaopt.baselines.replay import MAX_CAPACITY, Replay, records_per_env
@@ -24,7 +23,7 @@ from metaopt.networks.layers import Mlp
 from metaopt.networks.memories import MemoryModule
 from metaopt.networks.recurrent import Gru
 from metaopt.networks.trunk import Trunk
-from metaopt.types import Array, Box, Key, Metrics, Params, Percept, Spec, State
+from metaopt.types import Array, BaseConfig, Box, Idle, Key, Metrics, Params, Percept, Spec, State
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -10,10 +10,9 @@ import logging
 from collections.abc import Iterator
 
 from metaopt._utils.checks import UsageError
-from metaopt._utils.configs import BaseConfig, Idle
 from metaopt.config.experiment import Experiment
 from metaopt.networks.config import NetworkConfig
-from metaopt.types import Box, Spec
+from metaopt.types import BaseConfig, Box, Idle, Spec
 
 _LOG = logging.getLogger(__name__)
 

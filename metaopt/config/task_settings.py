@@ -9,12 +9,11 @@ from collections.abc import Callable
 from typing import Any
 
 from metaopt._utils.checks import UsageError
-from metaopt._utils.configs import BaseConfig
 from metaopt.capabilities import Capabilities
 from metaopt.config import endings, idle_settings
 from metaopt.config.experiment import Experiment
 from metaopt.config.settings import Settings
-from metaopt.types import Environment
+from metaopt.types import BaseConfig, Environment
 
 _LOG = logging.getLogger(__name__)
 

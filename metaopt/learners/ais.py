@@ -12,14 +12,23 @@ import jax
 import jax.numpy as jnp
 
 from metaopt._utils import checks
-from metaopt._utils.configs import BaseConfig, Idle
 from metaopt.agents.inputs import Moments, as_vector, size_of
 from metaopt.agents.network import NetworkAgent
 from metaopt.learners.auxiliary import Outcome
 from metaopt.losses.ais import KERNELS, ais_loss, kernel_score, log_score, mean_score
 from metaopt.networks.ais_heads import Approximator
 from metaopt.networks.layers import ranked_like
-from metaopt.types import Array, Discrete, Distribution, Key, Metrics, Params, Spec
+from metaopt.types import (
+    Array,
+    BaseConfig,
+    Discrete,
+    Distribution,
+    Idle,
+    Key,
+    Metrics,
+    Params,
+    Spec,
+)
 
 # The power of the dimension with which each loss grows. Two kernels scale their own bandwidth.
 _GROWTH_WITH_DIMENSION = {"mean": 1, "kl": 1, "energy": 0.5, "gaussian": 0, "laplace": 0}

@@ -10,14 +10,13 @@ import jax.numpy as jnp
 
 from metaopt import rollout
 from metaopt._utils import checks
-from metaopt._utils.configs import Idle
 from metaopt.agents.actor_critic import actor_critic
 from metaopt.agents.network import NetworkAgent
 from metaopt.learners.base import Discount, NetworkLearner, check_discount
 from metaopt.learners.experience import Experience, episode_metrics
 from metaopt.learners.optimiser import ScheduledConfig, interpolated
 from metaopt.losses.returns import vtrace
-from metaopt.types import Array, Box, Key, Memory, Metrics, Params, Policy, Spec, State
+from metaopt.types import Array, Box, Idle, Key, Memory, Metrics, Params, Policy, Spec, State
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

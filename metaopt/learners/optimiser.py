@@ -10,9 +10,8 @@ import jax.numpy as jnp
 import optax
 
 from metaopt._utils import checks, plugins
-from metaopt._utils.configs import BaseConfig, Idle
 from metaopt._utils.promotion import lenient_promotion
-from metaopt.types import Array, Params, Spec, State
+from metaopt.types import Array, BaseConfig, Idle, Params, Spec, State
 
 Schedule = Literal["constant", "linear", "cosine"]
 # A name in optax, a reference to a user's object, or from Python the object itself. That object

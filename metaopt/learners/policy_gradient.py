@@ -10,12 +10,11 @@ import jax.numpy as jnp
 import optax
 
 from metaopt._utils import checks
-from metaopt._utils.configs import Idle
 from metaopt.learners.auxiliary import Outcome
 from metaopt.learners.experience import Experience
 from metaopt.learners.on_policy import OnPolicyConfig, OnPolicyLearner, OnPolicyState
 from metaopt.losses.returns import score_weights
-from metaopt.types import Array, Key, Metrics, Params, Spec, State
+from metaopt.types import Array, Idle, Key, Metrics, Params, Spec, State
 
 # Each lies in (½, 1], so the step sizes sum to infinity and their squares do not. Their order
 # makes each ratio of a slower step size to a faster one vanish (Assumption E.1).

@@ -11,13 +11,12 @@ import optax
 import rlax
 
 from metaopt._utils import checks
-from metaopt._utils.configs import Idle
 from metaopt.learners.auxiliary import Outcome
 from metaopt.learners.experience import Experience
 from metaopt.learners.on_policy import OnPolicyConfig, OnPolicyLearner, OnPolicyState
 from metaopt.learners.optimiser import Schedule, annealed, interpolated
 from metaopt.losses.returns import Targets, gae
-from metaopt.types import Array, Key, Memory, Metrics, Params, Spec, State
+from metaopt.types import Array, Idle, Key, Memory, Metrics, Params, Spec, State
 
 Learnt = tuple[Params, State]  # The parameters, and the optimiser's state.
 

@@ -17,7 +17,6 @@ import optax
 
 from metaopt import rollout
 from metaopt._utils import checks
-from metaopt._utils.configs import Idle
 from metaopt.agents.inputs import Moments
 from metaopt.agents.network import NetworkAgent
 from metaopt.capabilities import Capabilities
@@ -29,6 +28,7 @@ from metaopt.types import (
     Array,
     Discrete,
     Environment,
+    Idle,
     Key,
     Memory,
     Metrics,

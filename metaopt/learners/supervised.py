@@ -10,11 +10,10 @@ import jax.numpy as jnp
 
 from metaopt import rollout
 from metaopt._utils import checks, hardware
-from metaopt._utils.configs import Idle
 from metaopt.agents.network import NetworkAgent
 from metaopt.learners.base import NetworkLearner
 from metaopt.learners.optimiser import ScheduledConfig
-from metaopt.types import Array, Key, Memory, Metrics, Params, Percept, Spec, State
+from metaopt.types import Array, Idle, Key, Memory, Metrics, Params, Percept, Spec, State
 
 _LONG_HORIZON = 128
 _SEGMENT = 8
