@@ -6,13 +6,12 @@ from collections.abc import Iterator
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from mujoco import mjx
 from mujoco.mjx._src import collision_driver
 
 from metaopt._utils.checks import UsageError
 from metaopt._utils.promotion import lenient_promotion
-from metaopt.envs.control.physics.scene import POST_CONSTRAINT_FIELDS, Readings, Scene
+from metaopt.envs.control.physics.scene import POST_CONSTRAINT_FIELDS, Physics, Readings, Scene
 from metaopt.types import Array
 
 # All that one step hands to the next. The rest of `mjx.Data` is recomputed from it.
@@ -22,14 +21,13 @@ _UPRIGHT = 1e-5  # A capsule that leans less has no direction that float32 can t
 MjxState = dict[str, Array]
 
 
-class MjxPhysics:
+class MjxPhysics(Physics):
     """The `mjx` back end."""
 
     name = "mjx"
 
     def __init__(self, scene: Scene) -> None:
-        self.scene = scene
-        self._shapes = scene.shapes
+        super().__init__(scene)
         model = scene.model_with(scene.mjx_options)
         try:
             # Kept on the host, so that they belong to no device and to no enclosing trace.
@@ -40,9 +38,6 @@ class MjxPhysics:
         except NotImplementedError as error:
             raise UsageError(f'MJX cannot run this model, so use "native": {error}') from error
 
-    def __fingerprint__(self) -> Scene:
-        return self.scene
-
     def place(self, qpos: Array, qvel: Array) -> tuple[MjxState, Readings]:
         model, data = jax.tree.map(jnp.asarray, self._on_host)
         data = data.replace(qpos=qpos.astype(data.qpos.dtype), qvel=qvel.astype(data.qvel.dtype))
@@ -50,10 +45,7 @@ class MjxPhysics:
         if self.scene.derived:
             with _like_the_c_engine():
                 data = mjx.forward(model, data)
-        return state, {
-            name: jnp.zeros_like(value) if name in POST_CONSTRAINT_FIELDS else value
-            for name, value in self._read(data).items()
-        }
+        return state, self._before_any_step(self._read(data))
 
     def advance(self, state: MjxState, control: Array) -> tuple[MjxState, Readings]:
         model, blank = jax.tree.map(jnp.asarray, self._on_host)
@@ -68,9 +60,6 @@ class MjxPhysics:
         with _like_the_c_engine():
             state, readings = jax.lax.scan(substep, state, length=self.scene.substeps)
         return state, {name: values[-1] for name, values in readings.items()}
-
-    def positions(self, states: MjxState) -> np.ndarray:
-        return np.asarray(states["qpos"], np.float64)
 
     def _read(self, data: mjx.Data) -> Readings:
         return {

@@ -17,7 +17,7 @@ import numpy as np
 from mujoco.batch import Batch, SimulationError
 
 from metaopt._utils.hardware import usable_cores
-from metaopt.envs.control.physics.scene import POST_CONSTRAINT_FIELDS, Readings, Scene
+from metaopt.envs.control.physics.scene import POST_CONSTRAINT_FIELDS, Physics, Readings, Scene
 from metaopt.envs.host_calls import host_call
 from metaopt.types import Array
 
@@ -34,15 +34,14 @@ _EVOLVING = (
 _TRAILING = _STATE.mjSTATE_PLUGIN | _STATE.mjSTATE_PLASTIC
 
 
-class NativePhysics:
+class NativePhysics(Physics):
     """The `native` back end. A state is uint32 [2 × float64 entries]."""
 
     name = "native"
 
     def __init__(self, scene: Scene) -> None:
         scene.refuse_sleep()
-        self.scene = scene
-        self._shapes = scene.shapes
+        super().__init__(scene)
         ends = np.cumsum([math.prod(shape) for shape in self._shapes.values()]).tolist()
         self._columns = dict(zip(self._shapes, map(slice, [0, *ends], ends), strict=False))
         has_trailing = mujoco.mj_stateSize(scene.model, _TRAILING) > 0
@@ -53,9 +52,6 @@ class NativePhysics:
             jax.ShapeDtypeStruct((ends[-1],), jnp.float32),
         )
         self._idle: dict[tuple[int, int], list[_Simulations]] = collections.defaultdict(list)
-
-    def __fingerprint__(self) -> Scene:
-        return self.scene
 
     def place(self, qpos: Array, qvel: Array) -> tuple[Array, Readings]:
         return self._call(_Simulations.place, qpos, qvel)

@@ -1,10 +1,11 @@
 """What a task asks of a physics back end. Importing this loads no MuJoCo."""
 
+import abc
 import copy
 import dataclasses
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, ClassVar
 
 import jax.numpy as jnp
 import numpy as np
@@ -94,20 +95,32 @@ class Scene:
             )
 
 
-class Physics(Protocol):
+class Physics(abc.ABC):
     """One simulation as pure functions. Its state is a pytree of plain arrays."""
 
-    name: str
-    scene: Scene
+    name: ClassVar[str]
 
+    def __init__(self, scene: Scene) -> None:
+        self.scene, self._shapes = scene, scene.shapes
+
+    def __fingerprint__(self) -> Scene:
+        return self.scene
+
+    @abc.abstractmethod
     def place(self, qpos: Array, qvel: Array) -> tuple[State, Readings]:
         """Start a simulation at positions [nq] and velocities [nv]."""
 
+    @abc.abstractmethod
     def advance(self, state: State, control: Array) -> tuple[State, Readings]:
         """Hold a control [nu] for the scene's substeps. Then call `flag_divergence`."""
 
     def positions(self, states: State) -> np.ndarray:
         """The `qpos` [..., nq] of states of any batch shape, on the host."""
+        return np.asarray(states["qpos"], np.float64)
+
+    def _before_any_step(self, readings: Readings) -> Readings:
+        late = POST_CONSTRAINT_FIELDS.intersection(readings)
+        return readings | {name: jnp.zeros_like(readings[name]) for name in sorted(late)}
 
 
 def vector(name: str, value: Array, size: int) -> Array:

@@ -20,7 +20,7 @@ from mujoco.mjx.third_party.mujoco_warp import OverflowType
 
 from metaopt._utils import checks
 from metaopt._utils.checks import UsageError
-from metaopt.envs.control.physics.scene import POST_CONSTRAINT_FIELDS, Readings, Scene
+from metaopt.envs.control.physics.scene import POST_CONSTRAINT_FIELDS, Physics, Readings, Scene
 from metaopt.envs.host_calls import keep_error
 from metaopt.types import Array
 
@@ -38,7 +38,7 @@ _LOG = logging.getLogger(__name__)
 WarpState = dict[str, Array]
 
 
-class WarpPhysics:
+class WarpPhysics(Physics):
     """The `warp` back end."""
 
     name = "warp"
@@ -48,7 +48,7 @@ class WarpPhysics:
             raise UsageError('Warp runs on NVIDIA GPUs and on CPUs. On a TPU, use "mjx".')
         scene.refuse_sleep()
         wp.config.log_level = max(wp.config.log_level, wp.LOG_WARNING)  # It logs to stdout.
-        self.scene, self._shapes = scene, scene.shapes
+        super().__init__(scene)
         options = dict(scene.warp_options)
         self._buffer_sizes = {name: options.pop(name, size) for name, size in _BUFFER_SIZES.items()}
         checks.count(**self._buffer_sizes)
@@ -74,28 +74,19 @@ class WarpPhysics:
         self._forward = self._foreign(_Simulations.forward)
         self._advance = self._foreign(_Simulations.advance)
 
-    def __fingerprint__(self) -> Scene:
-        return self.scene
-
     def place(self, qpos: Array, qvel: Array) -> tuple[WarpState, Readings]:
         state = jax.tree.map(jnp.asarray, self._initial) | {"qpos": qpos, "qvel": qvel}
         fields = state
         if self.scene.derived:
             row = self._inputs.pack(state | {"ctrl": jnp.zeros(self._model.nu)})
             fields = self._outputs.unpack(self._forward(row)[0])
-        return state, {
-            name: jnp.zeros_like(value) if name in POST_CONSTRAINT_FIELDS else value
-            for name, value in self._read(fields).items()
-        }
+        return state, self._before_any_step(self._read(fields))
 
     def advance(self, state: WarpState, control: Array) -> tuple[WarpState, Readings]:
         qpos = state["qpos"].at[: self.scene.recentred].set(0)
         row = self._inputs.pack(state | {"qpos": qpos, "ctrl": control})
         fields = self._outputs.unpack(self._advance(row)[0])
         return {name: fields[name] for name in state}, self._read(fields)
-
-    def positions(self, states: WarpState) -> np.ndarray:
-        return np.asarray(states["qpos"], np.float64)
 
     def _read(self, fields: Mapping[str, Array]) -> Readings:
         return {
