@@ -10,7 +10,7 @@ from jax.tree_util import Partial
 
 from metaopt.bayes.simple_agents import is_best
 from metaopt.bayes.solving import check_table_size
-from metaopt.bayes.stationary import bandit_players, bernoulli_optimum, gaussian_optimum
+from metaopt.bayes.stationary import bandit_players
 from metaopt.bayes.stationary.conjugate import belief_of
 from metaopt.bayes.stationary.gaussian_arms import GaussianArms
 from metaopt.envs import priors
@@ -50,53 +50,40 @@ def expected_return(policy: Policy, horizon: int, discount: float) -> float:
 
     They are Bernoulli arms or two Gaussian ones, within the limits of the optimal tables.
     """
-    agent: Any = policy.agent
-    task: tuple = (np.array([belief_of(arm) for arm in agent.arms]), horizon, discount)
-    gaussian = isinstance(agent.family, GaussianArms)
-    solver: Any = gaussian_optimum if gaussian else bernoulli_optimum
-    if gaussian:
-        task = (task[0], agent.family.noise, horizon, discount)
-    if isinstance(agent, bandit_players.Optimal):
-        return float(solver.first_q_values(*task).max())
-    choose = choice_chances(policy, horizon)
-    first = np.asarray(choose(agent.prior), float)
-    if gaussian and not isinstance(agent, bandit_players.Thompson):
-        choose = Partial(_averaged_chances, policy)
-    value = first @ solver.first_q_values(*task, choose) / first.sum()
-    return _rounded(value, agent.scale)
+    return expected_returns({"player": policy}, horizon, discount)["player"]
 
 
 def expected_returns(
     players: Mapping[str, Policy], horizon: int, discount: float
 ) -> dict[str, float]:
     """`expected_return` of each of one task's players. On Bernoulli arms, they share a program."""
+    agents: dict[str, Any] = {name: policy.agent for name, policy in players.items()}
     chances = {
-        name: choice_chances(policy, horizon)
-        for name, policy in players.items()
-        if _follows_a_rule_on_bernoulli_arms(policy.agent)
+        name: choice_chances(players[name], horizon)
+        for name, agent in agents.items()
+        if not isinstance(agent, bandit_players.Optimal)
     }
 
-    def return_of(name: str) -> float:
+    def return_of(name: str, agent: Any) -> float:
+        solver, task = agent.solver(horizon, discount)
         if name not in chances:
-            return expected_return(players[name], horizon, discount)
-        agent: Any = players[name].agent
-        choose = Partial(_chosen, np.int32(list(chances).index(name)), list(chances.values()))
-        return _rounded(bernoulli_optimum.first_value(agent.prior, horizon, discount, choose))
+            return float(solver.first_q_values(*task).max())
+        if isinstance(agent.family, GaussianArms):
+            choose, first = chances[name], np.asarray(chances[name](agent.prior), float)
+            if not isinstance(agent, bandit_players.Thompson):
+                choose = Partial(_averaged_chances, players[name])
+            value = first @ solver.first_q_values(*task, choose) / first.sum()
+        else:
+            choose = Partial(_chosen, np.int32(list(chances).index(name)), list(chances.values()))
+            value = solver.first_value(*task, choose)
+        # So that a return of zero prints as one.
+        return round(float(value), 11 - round(np.log10(agent.scale))) + 0.0
 
-    return {name: return_of(name) for name in players}
-
-
-def _follows_a_rule_on_bernoulli_arms(agent: Any) -> bool:
-    return not (isinstance(agent.family, GaussianArms) or isinstance(agent, bandit_players.Optimal))
+    return {name: return_of(name, agent) for name, agent in agents.items()}
 
 
 def _chosen(number: Array, chances: list[Partial], belief: Array) -> Array:
     return jax.lax.switch(number, chances, belief)
-
-
-def _rounded(value: float, scale: float = 1.0) -> float:
-    # So that a return of zero prints as one.
-    return round(float(value), 11 - round(np.log10(scale))) + 0.0
 
 
 def choice_chances(policy: Policy, horizon: int) -> Partial:

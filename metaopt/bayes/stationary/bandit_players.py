@@ -12,7 +12,7 @@ from jax.scipy.ndimage import map_coordinates
 from metaopt._utils.promotion import lenient_promotion
 from metaopt.bayes.agent import BayesAgent
 from metaopt.bayes.simple_agents import best_actions
-from metaopt.bayes.stationary import conjugate
+from metaopt.bayes.stationary import bernoulli_optimum, conjugate, gaussian_optimum
 from metaopt.bayes.stationary.gaussian_arms import GaussianArms
 from metaopt.envs import priors, sampling
 from metaopt.types import Agent, Array, Distribution, Key, Params, Percept, Policy
@@ -49,6 +49,13 @@ class Player(BayesAgent):
         if isinstance(self.family, GaussianArms):
             return float(self.family.variance.max() ** 0.5 or np.ptp(self.prior[:, 0]) or 1)
         return 1.0
+
+    def solver(self, horizon: int, discount: float) -> tuple[Any, tuple]:
+        """The module that does backward induction on these arms, and its first arguments."""
+        prior = np.array([conjugate.belief_of(arm) for arm in self.arms])
+        if isinstance(self.family, GaussianArms):
+            return gaussian_optimum, (prior, self.family.noise, horizon, discount)
+        return bernoulli_optimum, (prior, horizon, discount)
 
     def initial_memory(self) -> Array:
         return jnp.asarray(self.prior, jnp.float32)

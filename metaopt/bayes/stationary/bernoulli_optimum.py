@@ -62,33 +62,25 @@ def solve(prior: Any, horizon: int, discount: Any) -> BernoulliOptimum:
     return BernoulliOptimum(as_table(prior), as_table(values), as_table(regrets), horizon)
 
 
-def first_q_values(
-    prior: Any, horizon: int, discount: Any, choose: Callable[[Array], Array] | None = None
-) -> Any:
-    """The expected return [arm] of each first pull, if `choose` or else the optimum plays on.
-
-    `choose` is a `jax.tree_util.Partial` from a belief to the arms' probabilities.
-    """
-    return _run(prior, horizon, discount, choose)[2]
+def first_q_values(prior: Any, horizon: int, discount: Any) -> Any:
+    """The expected return [arm] of each first pull, if the optimum plays on."""
+    return _run(prior, horizon, discount, None)[2]
 
 
 def first_value(prior: Any, horizon: int, discount: Any, choose: Callable[[Array], Array]) -> Any:
-    """The expected return if `choose` makes every pull."""
+    """The expected return if `choose`, a `Partial` from a belief to chances [arm], always pulls."""
     return _run(prior, horizon, discount, choose)[0][0]
-
-
-def check_size(arms: int, horizon: int) -> None:
-    checks.count(horizon=horizon)
-    states = math.comb(horizon - 1 + 2 * arms, 2 * arms)
-    widest = math.comb(horizon - 2 + 2 * arms, 2 * arms - 1)
-    size = states * (12 + 8 * arms) + widest * 48 * arms
-    check_table_size(f"The optimal table for arms={arms} and horizon={horizon}", size)
 
 
 def _run(prior: Any, horizon: int, discount: Any, choose: Any) -> tuple:
     checks.fraction(discount=discount)
+    checks.count(horizon=horizon)
     prior, discount = as_floats(prior, discount)
-    check_size(len(prior), horizon)
+    arms = len(prior)
+    states = math.comb(horizon - 1 + 2 * arms, 2 * arms)
+    widest = math.comb(horizon - 2 + 2 * arms, 2 * arms - 1)
+    size = states * (12 + 8 * arms) + widest * 48 * arms
+    check_table_size(f"The optimal table for arms={arms} and horizon={horizon}", size)
     induce = functools.partial(_induce, horizon)
     return in_float64(induce, prior, discount, choose, *_last_layer(prior.size, horizon))
 

@@ -4,8 +4,6 @@ import contextlib
 import dataclasses
 import functools
 
-import numpy as np
-
 from metaopt._utils.checks import UsageError
 from metaopt.bayes import gittins
 from metaopt.bayes.base import Optimum, Reference, Trust, Values
@@ -13,21 +11,13 @@ from metaopt.bayes.expected import expected_log_loss, expected_returns
 from metaopt.bayes.policies import conjugate_arms, gittins_player, is_unchanged
 from metaopt.bayes.simple_agents import Unchanging
 from metaopt.bayes.solving import TooLargeError, as_table
-from metaopt.bayes.stationary import (
-    bandit_players,
-    bernoulli_optimum,
-    gaussian_optimum,
-    precision,
-    predictors,
-)
-from metaopt.bayes.stationary.conjugate import belief_of
+from metaopt.bayes.stationary import bandit_players, precision, predictors
 from metaopt.bayes.stationary.gaussian_arms import GaussianArms
 from metaopt.envs import priors
 from metaopt.envs.bandits import BanditTask
 from metaopt.envs.density import Density
 from metaopt.types import Environment, Policy
 
-_PLAYERS = ("optimal", "gittins", "greedy", "thompson", "ucb", "random")
 _EPISODES = 20_000
 
 
@@ -58,7 +48,7 @@ class PredictionOptimum(Optimum):
 class BanditOptimum(Optimum):
     """Its Q-values look to the episode's end."""
 
-    names = _PLAYERS
+    names = ("optimal", "gittins", "greedy", "thompson", "ucb", "random")
     episodes = _EPISODES
 
     @property
@@ -76,14 +66,12 @@ class BanditOptimum(Optimum):
     def optimal_policy(self) -> Policy | None:
         if self._arms is None:
             return None
-        agent, task = bandit_players.Optimal(self._arms), (self.env.horizon, self.env.discount)
+        agent = bandit_players.Optimal(self._arms)
         if isinstance(agent.family, GaussianArms) and len(self._arms) > 2:
             return None
         precision.check_arms(self._arms, self.env.horizon)
-        prior = np.array([belief_of(arm) for arm in self._arms])
-        if isinstance(agent.family, GaussianArms):
-            return Policy(agent, gaussian_optimum.solve(prior, agent.family.noise, *task))
-        return Policy(agent, bernoulli_optimum.solve(prior, *task))
+        solver, task = agent.solver(self.env.horizon, self.env.discount)
+        return Policy(agent, solver.solve(*task))
 
     def baselines(self) -> dict[str, Policy]:
         if (arms := self._arms) is None:

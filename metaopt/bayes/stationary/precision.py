@@ -40,7 +40,11 @@ def check_arms(arms: tuple[Any, ...], horizon: int) -> None:
     """A bandit player's belief must register each reward, and each pull."""
     if isinstance(arms[0], priors.Normal):
         _check_means(arms)
-    _check_counts(arms, horizon)
+        # Each pull adds a fraction to the precision, so the rounding errors add up.
+        family = GaussianArms.from_priors(arms)
+        _check_counts(family.first_tally * family.pulls_per_tally, _MAX_COUNT / horizon)
+    else:
+        _check_counts(np.array([belief_of(arm).max() for arm in arms]), _MAX_COUNT)
 
 
 def _check_means(arms: tuple[priors.Normal, ...]) -> None:
@@ -61,14 +65,8 @@ def _check_means(arms: tuple[priors.Normal, ...]) -> None:
         )
 
 
-def _check_counts(arms: tuple[Any, ...], horizon: int) -> None:
+def _check_counts(counts: np.ndarray, limit: float) -> None:
     """The optimal bandit player tells the time by the counts in its belief."""
-    if isinstance(arms[0], priors.Normal):
-        # Each pull adds a fraction to the precision, so the rounding errors add up.
-        family = GaussianArms.from_priors(arms)
-        counts, limit = family.first_tally * family.pulls_per_tally, _MAX_COUNT / horizon
-    else:
-        counts, limit = np.array([belief_of(arm).max() for arm in arms]), _MAX_COUNT
     if counts.min() <= limit < counts.max():  # If every arm is known, the time does not matter.
         raise UsageError(
             f"An arm's prior is worth {counts.max():.3g} pulls, and in float32 further pulls "
