@@ -9,8 +9,7 @@ from scipy.sparse import linalg
 
 from metaopt.bounds.abstractions import Abstraction, reachable
 from metaopt.envs import tables
-from metaopt.envs.finite.planning import regrets, solve, solver
-from metaopt.envs.finite_mdp import FiniteMDP
+from metaopt.envs.finite_mdp import FiniteMDP, regrets, solve, solver
 from metaopt.types import Array
 
 _DIRECT_PAIRS = 500

@@ -5,8 +5,7 @@ import numpy as np
 import pytest
 
 from metaopt._utils.checks import UsageError
-from metaopt.envs.finite.planning import evaluate, solve, solver
-from metaopt.envs.finite_mdp import FiniteMDP
+from metaopt.envs.finite_mdp import FiniteMDP, evaluate, solve, solver
 
 
 def random_mdp(seed, discount=0.9):
