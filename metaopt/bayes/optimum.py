@@ -61,19 +61,15 @@ def _check_q_values(policy: Policy, env: Environment) -> None:
         )
 
 
-def _built_in(env: Any, task: type) -> Optimum:
-    if changed := overridden(env, task):
-        warn_of_subclass(env, task, changed)
-        return Optimum(env)
-    return pkgutil.resolve_name(env.optimum_class)(env)
-
-
-def warn_of_subclass(instance: Any, base: type, changed: list[str]) -> None:
-    _LOG.warning(
-        "%s overrides %s of %s, whose optimal agent may then be wrong, so there is no gap. "
-        "To get one, give the task a method optimal().",
-        *(type(instance).__name__, " and ".join(changed), base.__name__),
-    )
+def is_changed(instance: Any, base: type) -> bool:
+    """Whether its class overrides a part of `base`, in which case this warns."""
+    if changed := overridden(instance, base):
+        _LOG.warning(
+            "%s overrides %s of %s, whose optimal agent may then be wrong, so there is no gap. "
+            "To get one, give the task a method optimal().",
+            *(type(instance).__name__, " and ".join(changed), base.__name__),
+        )
+    return bool(changed)
 
 
 def optimum_of(env: Any) -> Optimum:
@@ -102,7 +98,7 @@ def optimum_of(env: Any) -> Optimum:
 def _remembered(env: Any, content: str) -> Optimum:
     capabilities = Capabilities(env)
     if not capabilities.optimal and (task := capabilities.declaring_class("optimum_class")):
-        return _built_in(env, task)
+        return (Optimum if is_changed(env, task) else pkgutil.resolve_name(env.optimum_class))(env)
     parameters = inspect.signature(env.optimal).parameters.values()
     with jax.core.eval_context():
         agent = env.optimal() if all(p.default is not p.empty for p in parameters) else env.optimal

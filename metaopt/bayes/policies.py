@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 
 from metaopt._utils.checks import UsageError
-from metaopt._utils.subclasses import overridden
 from metaopt.bayes import gittins
-from metaopt.bayes.optimum import optimum_of, warn_of_subclass
+from metaopt.bayes.optimum import is_changed, optimum_of
 from metaopt.bayes.solving import as_table
 from metaopt.bayes.stationary import bandit_players
 from metaopt.bayes.stationary.gaussian_arms import GaussianArms
@@ -19,12 +18,7 @@ from metaopt.types import Environment, Policy
 
 # Gittins tables reach past a short horizon, for analyses that play on beyond it.
 MIN_GITTINS_STEPS = 32
-_SOLVED = (
-    *priors.Conjugate.__args__,
-    *likelihoods.Likelihood.__args__,
-    priors.Mixture,
-    Density,
-)
+_SOLVED = *priors.Conjugate.__args__, *likelihoods.Likelihood.__args__, priors.Mixture, Density
 
 
 def reference_players(env: Environment) -> dict[str, Policy]:
@@ -51,12 +45,8 @@ def training_optimum(training_env: Environment, test_env: Environment) -> Policy
 def is_unchanged(prior: Any) -> bool:
     """False for a subclass that may draw otherwise than the prior whose posterior is known."""
     components = prior.components if isinstance(prior, priors.Mixture) else ()
-    for part in (prior, prior.likelihood, *components):
-        for base in _SOLVED:
-            if isinstance(part, base) and (changed := overridden(part, base)):
-                warn_of_subclass(part, base, changed)
-                return False
-    return True
+    parts = prior, prior.likelihood, *components
+    return not any(is_changed(x, base) for x in parts for base in _SOLVED if isinstance(x, base))
 
 
 def conjugate_arms(env: Environment) -> bandit_players.Arms | None:

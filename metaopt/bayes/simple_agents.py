@@ -3,14 +3,13 @@
 import dataclasses
 from typing import Any
 
-import jax
 import jax.numpy as jnp
-import numpy as np
 
 from metaopt._utils import lazy
 from metaopt.bayes.agent import BayesAgent
+from metaopt.envs.sampling import random_action
 from metaopt.rollout import select
-from metaopt.types import Agent, Array, Box, Discrete, Distribution, Key, Memory, Params, Percept
+from metaopt.types import Agent, Array, Distribution, Key, Memory, Params, Percept
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,10 +32,7 @@ class Uniform:
 
 @dataclasses.dataclass(frozen=True)
 class RandomActions:
-    """Draws any kind of action with the key of `decide`, so that its mode is random too.
-
-    The draw is uniform, or standard normal for an entry that is not bounded on both sides.
-    """
+    """Draws any kind of action with the key of `decide`, so that its mode is random too."""
 
     space: Any
 
@@ -47,14 +43,7 @@ class RandomActions:
         return None
 
     def decide(self, params: Params, key: Key, memory: None) -> Distribution:
-        space, shape = self.space, self.space.zeros().shape
-        if not isinstance(space, Box):
-            sizes = np.array(space.size if isinstance(space, Discrete) else space.sizes)
-            return lazy.distrax.Deterministic(jax.random.randint(key, shape, 0, sizes, jnp.int32))
-        low, high = jnp.asarray(space.low), jnp.asarray(space.high)
-        uniform = jax.random.uniform(key, shape, jnp.float32, low, high)
-        normal = jax.random.normal(key, shape, jnp.float32)
-        return lazy.distrax.Deterministic(jnp.where(jnp.isfinite(high - low), uniform, normal))
+        return lazy.distrax.Deterministic(random_action(key, self.space))
 
 
 @dataclasses.dataclass(frozen=True)

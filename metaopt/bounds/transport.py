@@ -134,7 +134,6 @@ def _upper_bounds(differences: np.ndarray, ground: np.ndarray, best: float) -> n
             cost = ((left @ (gibbs * ground)) * right).sum(-1)
             cost += _independent_cost((left @ gibbs) * right - takes, ground)
             upper[live] = np.fmin(upper[live], mass[live] * cost)
-            right = right**2 / np.where(
-                takes > 0, takes, 1
-            )  # The same duals at half the temperature.
+            # The same duals at half the temperature.
+            right = right**2 / np.where(takes > 0, takes, 1)
     return upper

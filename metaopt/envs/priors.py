@@ -126,7 +126,9 @@ class Mixture:
         checks.count(1, MAX_SEPARATE_COMPONENTS, components=len(components))
         if not all(isinstance(component, Conjugate) for component in components):
             raise UsageError("A mixture's components must be Beta, Dirichlet, Gamma or Normal.")
-        shared_likelihood("components", components)
+        first, *others = dict.fromkeys(component.likelihood for component in components)
+        if others:
+            raise UsageError(f"components must share one likelihood, got {first} and {others[0]}.")
         weights = tuple(self.weights) or (1.0,) * len(components)
         if len(weights) != len(components):
             raise UsageError(f"Got {len(weights)} weights for {len(components)} components.")
@@ -169,15 +171,6 @@ def likelihood_of(name: str, prior: Any) -> Likelihood:
     if not follows(prior, Prior):
         raise UsageError(f"{name}: expected a prior such as Beta(1, 1), got {prior!r}.")
     return prior.likelihood
-
-
-def shared_likelihood(name: str, priors: tuple[Any, ...]) -> Likelihood:
-    """The one likelihood of several priors."""
-    for prior in priors:
-        if likelihood_of(name, prior) != priors[0].likelihood:
-            first, other = priors[0].likelihood, prior.likelihood
-            raise UsageError(f"{name} must share one likelihood, got {first} and {other}.")
-    return priors[0].likelihood
 
 
 def spread(name: str, size: int | None, default: int, **options: Any) -> list[dict[str, Any]]:

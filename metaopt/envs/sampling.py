@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from metaopt.types import Array, Key
+from metaopt.types import Array, Box, Discrete, Key, Space
 
 Shape = tuple[int, ...]
 # Each is accepted with probability over 0.95, so all fail less than once in 10^10 draws.
@@ -75,3 +75,14 @@ def thresholds(probabilities: np.ndarray) -> Array:
 def category(uniform: Array, thresholds: Array) -> Array:
     """The category that a uniform draw falls into, which never has a probability of 0."""
     return (uniform >= thresholds).sum(dtype=jnp.int32)
+
+
+def random_action(key: Key, space: Space) -> Array:
+    """Uniform, or standard normal for an entry that is not bounded on both sides."""
+    shape = space.zeros().shape
+    if not isinstance(space, Box):
+        sizes = np.array(space.size if isinstance(space, Discrete) else space.sizes)
+        return jax.random.randint(key, shape, 0, sizes, jnp.int32)
+    low, high = jnp.asarray(space.low), jnp.asarray(space.high)
+    uniform = jax.random.uniform(key, shape, jnp.float32, low, high)
+    return jnp.where(jnp.isfinite(high - low), uniform, jax.random.normal(key, shape, jnp.float32))

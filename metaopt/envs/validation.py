@@ -11,7 +11,8 @@ from metaopt._utils.fingerprints import notice_changes
 from metaopt._utils.subclasses import follows
 from metaopt.capabilities import Capabilities
 from metaopt.envs import rules
-from metaopt.types import Array, Box, Discrete, Environment, Key, Spec, State, TimeStep
+from metaopt.envs.sampling import random_action
+from metaopt.types import Array, Box, Environment, Key, Spec, State, TimeStep
 
 _EPISODES = 32
 _STEPS = 100
@@ -84,7 +85,8 @@ def _check_values(env: Environment) -> None:
         def advance(carry: tuple[State, Array], key: Key) -> tuple[tuple[State, Array], tuple]:
             state, running = carry
             action_key, step_key = jax.random.split(key)
-            state, timestep = env.step(step_key, state, _random_action(env, action_key))
+            action = env.spec.action.clip(random_action(action_key, env.spec.action))
+            state, timestep = env.step(step_key, state, action)
             running &= ~timestep.last & jnp.isfinite(timestep.observation).all()
             wrong = running & ~space.readable(timestep.observation)
             return (state, running), (timestep.observation, wrong)
@@ -108,14 +110,6 @@ def _check_values(env: Environment) -> None:
             f"{shown[episode, time]}, which is not in {space}."
             + ("" if isinstance(space, Box) else " Choices are whole numbers, counted from 0.")
         )
-
-
-def _random_action(env: Environment, key: Key) -> Array:
-    space = env.spec.action
-    if isinstance(space, Box):
-        return space.clip(jax.random.normal(key, space.shape))
-    sizes = np.array(space.size if isinstance(space, Discrete) else space.sizes)
-    return jax.random.randint(key, sizes.shape, 0, sizes, jnp.int32)
 
 
 def described(value: Any) -> str:

@@ -96,13 +96,10 @@ class TrialScores:
     def _summary(self, column: str) -> dict[str, float]:
         # A subject's episodes are alike, so each subject counts as one cluster.
         scored = self.episodes.dropna(subset=column)
-        clusters = (
-            pd.factorize(scored["subject"])[0] if self.stderr_over == "subjects" else scored.index
-        )
-        gap, half = (
-            float(scored[column].mean()),
-            statistics.clustered_margin(scored[column], clusters),
-        )
+        by_subject = self.stderr_over == "subjects"
+        clusters = pd.factorize(scored["subject"])[0] if by_subject else scored.index
+        gap = float(scored[column].mean())
+        half = statistics.clustered_margin(scored[column], clusters)
         stderr = statistics.clustered_stderr(scored[column], clusters)
         return {"gap": gap, "gap_stderr": stderr, "gap_low": gap - half, "gap_high": gap + half}
 

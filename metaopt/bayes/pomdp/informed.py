@@ -88,7 +88,9 @@ class InformedBound:
         corners = sparse.eye_array(model.states, format="csr")
         following = dynamics.with_every_action(corners)
         weights = sparse.diags_array(following.mass) @ following.beliefs
-        self._tighten(_Problem(dynamics.rewards, weights.tocsr(), following.pair, dynamics.ceiling))
+        problem = _Problem(dynamics.rewards, weights.tocsr(), following.pair, dynamics.ceiling)
+        found = _fixed_point(dynamics, problem, self.state_q_values)
+        self.state_q_values = np.minimum(self.state_q_values, found)
 
         _, first, which = np.unique(
             dynamics.keys(following.beliefs), return_index=True, return_inverse=True
@@ -106,10 +108,6 @@ class InformedBound:
         delayed[state, :, outcome] = following.mass[:, None] * q_values[which]
         self._delayed = delayed.reshape(model.states, -1)
         self.state_q_values = self.q_values(corners)
-
-    def _tighten(self, problem: _Problem) -> None:
-        found = _fixed_point(self._dynamics, problem, self.state_q_values)
-        self.state_q_values = np.minimum(self.state_q_values, found)
 
     def _two_step_problem(
         self,

@@ -21,10 +21,10 @@ class Overrides:
 
     def write(self, rows: np.ndarray, columns: np.ndarray | int, values: np.ndarray) -> None:
         """The arguments are broadcast together."""
-        shape = np.broadcast(rows, columns).shape
-        model.check_entries(self._name, len(self._values) + int(np.prod(shape)))
+        entries = np.broadcast(rows, columns)
+        model.check_entries(self._name, len(self._values) + entries.size)
         self._places.frombytes(np.asarray(rows * self._width + columns, np.int64).tobytes())
-        self._values.frombytes(np.full(shape or 1, values, np.float64).tobytes())
+        self._values.frombytes(np.full(entries.shape or 1, values, np.float64).tobytes())
 
     def matrix(self) -> sparse.csr_array:
         logged = np.array(self._places)

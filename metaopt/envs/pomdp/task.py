@@ -162,11 +162,8 @@ def pomdp(
         return as_task(model, horizon)
     if any(table is not None for table in (transitions, observations, rewards, start)):
         raise UsageError("pomdp takes either `path` or tables, but was given both.")
-    return as_task(_read(path, discount), horizon)
-
-
-def _read(path: str | os.PathLike[str], discount: float | None) -> Pomdp:
     if not isinstance(path, str | os.PathLike):
         raise UsageError(f"path must be the name of a file, got {path!r}.")
     with user_file("POMDP file", path) as file:
-        return _READERS.get(file.suffix.lower(), cassandra).read(file, discount)
+        model = _READERS.get(file.suffix.lower(), cassandra).read(file, discount)
+    return as_task(model, horizon)
