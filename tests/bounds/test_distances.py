@@ -59,7 +59,7 @@ def test_pruning_never_passes_over_the_largest_distance(concentration):
     line = np.random.default_rng(6).exponential(size=40)
     ground, (p, q) = np.abs(line[:, None] - line), distributions(7, 300, 40, concentration)
     exact = [stats.wasserstein_distance(line, line, *pair) for pair in zip(p, q, strict=True)]
-    ceilings = transport._ceilings(p - q, ground, 0.0)
+    ceilings = transport._upper_bounds(p - q, ground, 0.0)
     assert (ceilings >= np.array(exact) - 1e-12).all()
     assert np.median(ceilings / exact) < 1.5
     metric = Wasserstein(ground)
