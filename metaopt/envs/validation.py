@@ -12,6 +12,7 @@ from metaopt._utils.subclasses import follows
 from metaopt.capabilities import Capabilities
 from metaopt.envs import rules
 from metaopt.envs.sampling import random_action
+from metaopt.spaces import HUGE
 from metaopt.types import Array, Box, Environment, Key, Spec, State, TimeStep
 
 _EPISODES = 32
@@ -81,28 +82,36 @@ def _check_values(env: Environment) -> None:
     # Only a choice can be out of range. A Box is only checked for being finite at a reset.
     steps = 0 if isinstance(space, Box) else min(env.spec.horizon, _STEPS)
 
-    def play(key: Key) -> tuple[Array, Array]:
+    def play(key: Key) -> tuple[Array, Array, Array]:
         def advance(carry: tuple[State, Array], key: Key) -> tuple[tuple[State, Array], tuple]:
             state, running = carry
             action_key, step_key = jax.random.split(key)
             action = env.spec.action.clip(random_action(action_key, env.spec.action))
             state, timestep = env.step(step_key, state, action)
+            reward = jnp.where(running, timestep.reward, 0)
             running &= ~timestep.last & jnp.isfinite(timestep.observation).all()
             wrong = running & ~space.readable(timestep.observation)
-            return (state, running), (timestep.observation, wrong)
+            return (state, running), (timestep.observation, wrong, reward)
 
         state, first = env.reset(key)
         shown = jnp.asarray(first.observation)[None]
         wrong = ~space.readable(first.observation)[None]
         if not steps:
-            return shown, wrong
+            return shown, wrong, jnp.zeros(0)
         later = jax.lax.scan(advance, (state, jnp.asarray(True)), jax.random.split(key, steps))[1]
-        return jnp.concatenate([shown, later[0]]), jnp.concatenate([wrong, later[1]])
+        return jnp.concatenate([shown, later[0]]), jnp.concatenate([wrong, later[1]]), later[2]
 
-    shown, wrong = jax.jit(lambda: jax.vmap(play)(jax.random.split(jax.random.key(0), _EPISODES)))()
+    trial = jax.jit(lambda: jax.vmap(play)(jax.random.split(jax.random.key(0), _EPISODES)))
+    shown, wrong, rewards = trial()
     if isinstance(wrong, jax.core.Tracer):  # It is being built inside compiled code.
         return
-    shown, wrong = np.asarray(shown), np.asarray(wrong)
+    shown, wrong, rewards = np.asarray(shown), np.asarray(wrong), np.asarray(rewards, float)
+    # It would count as a divergence, which may cost less than the steps that it cuts off.
+    if (penalties := rewards[np.isfinite(rewards) & (rewards <= -HUGE)]).size:
+        raise UsageError(
+            f"{type(env).__name__}.step returned the reward {penalties[0]:.3g}, but one beyond "
+            f"±{HUGE:g} marks a simulation that broke down. Make the penalty smaller."
+        )
     if wrong.all() if isinstance(space, Box) else wrong.any():
         episode, time = np.argwhere(wrong)[0]
         raise UsageError(

@@ -46,6 +46,13 @@ def counting(space, shown):
     return Custom(lambda _: at(jnp.int32(0)), lambda time: at(time + 1), space)
 
 
+def crashing(penalty):
+    def later(time):
+        return time + 1, TimeStep.make(time, jnp.where(time == 1, penalty, 0.0), time == 1)
+
+    return Custom(lambda _: (jnp.int32(0), TimeStep.make(jnp.int32(0))), later, Discrete(3))
+
+
 def play(env, length):
     policy = Policy(RandomActions(env.spec.action))
     actors = rollout.start_batch(env, policy.agent, KEY, 1)
@@ -67,6 +74,7 @@ ZEROS = np.zeros(2, np.float32)
         (Custom(later=lambda t: ((t, t), TimeStep.make(ZEROS))), "one structure"),
         (Custom(later=lambda t: (t / 2, TimeStep.make(ZEROS))), "state as int32, but .* float32"),
         (Custom(first=lambda _: (0, TimeStep.make(ZEROS * np.nan))), r"reset .* \[nan nan\]"),
+        (crashing(-1e30), r"the reward -1e\+30, .* Make the penalty smaller"),
         (counting(Discrete(2), lambda t: t), "step returned the observation 2"),
         (counting(Discrete(9), lambda t: t / 2), r"step returned the observation 0\.5"),
         (counting(MultiDiscrete((9, 9)), lambda t: jnp.stack([t, t - 1])), r"reset .* \[ 0 -1\]"),
@@ -104,6 +112,10 @@ def test_a_huge_reward_diverges_and_is_no_bargain():
     steps = play(Custom(later=later), 4)
     assert steps.diverged.tolist() == [False, True] * 2
     assert steps.timestep.reward.tolist() == [-1] * 4
+
+
+def test_a_large_penalty_is_paid_in_full():
+    assert play(metaopt.make_env(crashing(-(2.0**50))), 2).episode_return[-1] == -(2.0**50)
 
 
 def test_a_choice_out_of_range_diverges():
