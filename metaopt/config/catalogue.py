@@ -7,6 +7,7 @@ A file in experiments/recipes/ holds settings, with `recipe` (the name), `tasks`
 
 import dataclasses
 import functools
+import math
 import os
 import re
 from collections.abc import Mapping
@@ -17,7 +18,6 @@ from metaopt._utils import checks, plugins
 from metaopt._utils.checks import UsageError
 from metaopt.config import settings
 from metaopt.config.experiment import OBJECT_TASK, Experiment, how_to_give_preset, setting_paths
-from metaopt.config.presets import Preset
 from metaopt.config.settings import Settings
 
 if TYPE_CHECKING:  # Listing and refusing experiments must not wait for JAX.
@@ -32,6 +32,32 @@ ExperimentLike = Experiment | str | os.PathLike[str]
 
 # The recipe to start from is the first of these that a task has.
 _FIRST_CHOICES = ("fast", "ais_fast", "ppo_discrete", "ppo_continuous", "ais", "ais_pg")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Preset:
+    """A file in experiments/presets/, which goes on top of any experiment.
+
+    Attributes:
+        episodes: Of the evaluation that follows training.
+        set: Tables of settings. Each applies to the experiments that have all of them.
+    """
+
+    episodes: int
+    set: tuple[Mapping[str, Any], ...]
+
+    def settings_for(self, given: Settings) -> Settings:
+        """What it sets in an experiment, by dotted path."""
+        known = setting_paths(given)
+        flat: Settings = {}
+        for table in map(settings.flattened, self.set):
+            if table.keys() <= known:
+                flat |= table
+        if "seeds" in flat:  # Every swept value keeps a seed.
+            swept = settings.flattened(settings.section(given, "sweep")).values()
+            lengths = [len(values) for values in swept if isinstance(values, tuple) and values]
+            flat["seeds"] = math.lcm(flat["seeds"], *lengths)
+        return flat
 
 
 def _read_recipe(path: Path) -> Settings:

@@ -72,7 +72,11 @@ def recall(folder: Path, experiment: Experiment, stored_spec: Mapping[str, Any])
             f"{folder} predicts with your own family, {stored_spec['forecast']}, which a folder "
             "cannot hold. Pass the environment as `env=`, or train on a task from a file."
         )
-    return StandIn(_spec_from_json(stored_spec), folder)
+    return StandIn(
+        _spec_from_json(stored_spec),
+        f"{folder} was trained on an environment object, which a folder cannot hold. "
+        "Pass that object as `env=` from Python, or name a task that builds it with --task.",
+    )
 
 
 def spec_as_json(spec: Spec) -> dict[str, Any]:
@@ -108,13 +112,10 @@ class StandIn:
     """Has the `spec` of a run's environment, so that its agent can be built, but no dynamics."""
 
     spec: Spec
-    folder: Path
+    refusal: str  # Why it cannot be played.
 
     def reset(self, key: Key) -> tuple[None, TimeStep]:
         return None, TimeStep.make(self.spec.observation.zeros())
 
     def step(self, *_: Any) -> NoReturn:
-        raise UsageError(
-            f"{self.folder} was trained on an environment object, which a folder cannot hold. "
-            "Pass that object as `env=` from Python, or name a task that builds it with --task."
-        )
+        raise UsageError(self.refusal)

@@ -29,15 +29,14 @@ _DRIVE_OR_FILE = re.compile(r"\A[A-Za-z]:[\b\t\n\f\r]|\.[A-Za-z]\w*(:\w+)?\Z")
 
 
 def read_toml(path: Path) -> Settings:
+    content = ""
     try:
         with open_text(path) as file:
             content = file.read()
         table = tomllib.loads(content)
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from error
-    except UnicodeDecodeError as error:
-        raise UsageError(f"{path} is not valid TOML in UTF-8: {error}.") from error
-    except tomllib.TOMLDecodeError as error:
+    except (UnicodeDecodeError, tomllib.TOMLDecodeError) as error:
         hint = f" {_BACKSLASHES}" if "\\" in content else ""
         raise UsageError(f"{path} is not valid TOML in UTF-8: {error}.{hint}") from error
     for name, text in _texts("", table):

@@ -60,10 +60,9 @@ def merge_seeds(run: Run, old: Checkpoint | None, folder: Path, shapes: State) -
         if step in theirs:
             parts = snapshots.read(path, count), snapshots.read(theirs[step], len(new.alive))
             named_arrays.write(path, _joined(*parts))
-    last = max(theirs)
-    for step, path in snapshots.find(run.path).items():
-        if step not in theirs:  # Written after the checkpoint, so it will be written again.
+        else:  # Written after the checkpoint, so it will be written again.
             path.unlink()
+    last = max(theirs)
     if last not in snapshots.find(run.path) and old:
         arrays = _joined(run.params_in(old), snapshots.read(theirs[last], len(new.alive)))
         snapshots.save(run.path, last, arrays, lasting=False)

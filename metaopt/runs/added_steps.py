@@ -21,28 +21,23 @@ def require_no_schedule(path: Path, env: Environment, steps: int, asked: Experim
     longer = asked.make_learner(env, swept=swept)
     shorter = dataclasses.replace(asked, steps=steps).make_learner(env, swept=swept)
     key = jax.random.key(0)
-    state = jax.eval_shape(longer.init, key)
-    programs = {jax.jit(learner.step).lower(key, state).as_text() for learner in (shorter, longer)}
-    if len(programs) > 1 or not _start_alike(shorter, longer):
+    shapes = jax.eval_shape(longer.init, key)
+
+    def program(learner: Learner) -> str:
+        def start_and_step(key: jax.Array, state: State) -> object:
+            # A learner might keep its budget in its state. Only a replay buffer's size may differ.
+            parts = jax.tree.leaves(learner.init(key), is_leaf=_is_replay)
+            return [part for part in parts if not _is_replay(part)], learner.step(key, state)
+
+        return jax.jit(start_and_step).lower(key, shapes).as_text()
+
+    if program(shorter) != program(longer):
         raise UsageError(
             f"{path} holds a run with a different config: steps is {steps} there, not "
             f"{asked.steps}. It cannot be extended, because a schedule of its learner is laid out "
             f"over its steps. To train on from its parameters, use --init={path} with another "
             "--workdir."
         )
-
-
-def _start_alike(*learners: Learner) -> bool:
-    """A learner might keep its budget in its state. Only a replay buffer's size may differ."""
-
-    def program(learner: Learner) -> str:
-        def start(key: jax.Array) -> list[State]:
-            parts = jax.tree.leaves(learner.init(key), is_leaf=_is_replay)
-            return [part for part in parts if not _is_replay(part)]
-
-        return jax.jit(start).lower(jax.random.key(0)).as_text()
-
-    return len(set(map(program, learners))) == 1
 
 
 def require_whole_replay(path: Path, arrays: Named, shapes: State) -> None:

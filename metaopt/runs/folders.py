@@ -32,8 +32,7 @@ DERIVED = ("evaluation.json", "summary.png")  # What `metaopt train` adds at the
 
 def stored_manifest(path: Path) -> Manifest | None:
     """None for a folder that is new, or in which nothing was ever trained."""
-    if not (path / manifests.FILE).exists():
-        require_empty(path, manifests.FILE)
+    if is_free(path):
         return None
     manifest = manifests.read(path)
     trained = (
@@ -44,17 +43,24 @@ def stored_manifest(path: Path) -> Manifest | None:
     return manifest if trained else None
 
 
-def require_empty(path: Path, manifest: str) -> None:
-    """Allow only harmless files, and what a crash before the writing of `manifest` can leave."""
+def is_free(path: Path, manifest: str = manifests.FILE) -> bool:
+    """Whether nothing has started in a folder. One that holds other things is refused.
+
+    It may hold harmless files, and what a crash before the writing of `manifest` can leave.
+    """
     if path.exists() and not path.is_dir():
         raise UsageError(f"{path} is a file, not a folder.")
+    names = sorted(entry.name for entry in path.glob("*"))
+    if (path / manifest).exists():  # Looked for last: another worker may be starting right now.
+        return False
     allowed = (*_HARMLESS, manifest + PARTIAL_SUFFIX)
-    for name in sorted(entry.name for entry in path.glob("*")):
+    for name in names:
         if not any(fnmatch.fnmatchcase(name.lower(), pattern) for pattern in allowed):
             raise UsageError(
                 f"{path} is not empty: it holds other files, such as {name}, and no {manifest}. "
                 "Use a new or empty --workdir."
             )
+    return True
 
 
 def locked(path: Path) -> contextlib.AbstractContextManager[None]:

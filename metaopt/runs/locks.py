@@ -39,11 +39,10 @@ def held(lock: Path, *, wait: bool = False) -> Iterator[None]:
         raise InUse(f"{lock.parent} is in use by another run.") from None
     with taken, _beating(lock) as own:
         # Ours is written first, so of two that start together at least one sees the other.
-        for other in lock.parent.glob(f"{glob.escape(lock.name)}.*.beacon"):
-            if other != own and _is_alive(other):
+        for other in set(lock.parent.glob(f"{glob.escape(lock.name)}.*.beacon")) - {own}:
+            if _is_alive(other):
                 raise _not_shared(lock)
-            if other != own:
-                other.unlink(missing_ok=True)
+            other.unlink(missing_ok=True)
         _beacons[lock] = own
         try:
             yield

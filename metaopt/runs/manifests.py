@@ -68,8 +68,6 @@ def new(experiment: Experiment, env: Environment, init: dict[str, Any] | None = 
         "backend": Capabilities(env).backend,
         "spec": env_objects.spec_as_json(env.spec) if is_object else None,
         "init": init,
-        "files": {},
-        "paths": {},
         "kept": {},
         "first_format": FORMAT_VERSION if rules.are_current() else 2,
         "versions": versions(),

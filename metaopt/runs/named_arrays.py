@@ -67,6 +67,11 @@ def from_named(arrays: Mapping[str, np.ndarray], shapes: Any) -> Any:
     return jax.tree.unflatten(structure, map(fill, names(shapes), wanted))
 
 
+def stacked(shapes: Any, seeds: int) -> Any:
+    """The shapes of one seed's arrays, with a first axis of seeds."""
+    return jax.tree.map(lambda x: jax.ShapeDtypeStruct((seeds, *x.shape), x.dtype), shapes)
+
+
 def with_seeds(shapes: Any, seeds: int) -> Any:
     """The shapes of stacked arrays, for another number of seeds."""
     return jax.tree.map(lambda x: jax.ShapeDtypeStruct((seeds, *x.shape[1:]), x.dtype), shapes)

@@ -1,5 +1,6 @@
 """Take up a run's newest checkpoint, and repair from it what the folder has lost."""
 
+import contextlib
 import logging
 import shutil
 
@@ -37,15 +38,13 @@ def _repair_rows(run: Run, saved: list[metric_log.Row]) -> None:
 
 def _repair_snapshot(run: Run, checkpoint: Checkpoint) -> None:
     step = checkpoint.update * run.learner.steps_per_update
-    path = snapshots.find(run.path).get(step)
-    if path is None and step < max(snapshots.find(run.path), default=0):
+    found = snapshots.find(run.path)
+    if (path := found.get(step)) is None and step < max(found, default=0):
         return  # It gave way to a later one, whose checkpoint was never written.
-    try:
-        if path is not None:
+    if path is not None:
+        with contextlib.suppress(UsageError):
             snapshots.read(path, len(run.seeds))
             return
-    except UsageError:
-        pass
     _LOG.warning("The snapshot of step %s was lost, and is rebuilt from the checkpoint.", step)
     lasting = step == run.total_steps or (path is not None and snapshots.is_lasting(path))
     snapshots.save(run.path, step, run.params_in(checkpoint), lasting=lasting)

@@ -1,13 +1,12 @@
 """A run folder, opened for reading. It may be unfinished, or still being written."""
 
 import contextlib
-import dataclasses
 import functools
 import logging
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
@@ -133,7 +132,11 @@ class Run:
             with self._as_it_began(need_task=True) as experiment:
                 chosen = {"backend": "native"} if "backend" in experiment.env else {}
                 spec = env_on("native", experiment, **chosen).spec
-            return _WithoutPhysics(spec, self.path, str(error))
+            return env_objects.StandIn(
+                spec,
+                f"{self.path} trained on physics that cannot be used here. {error} To play on "
+                "another back end, choose it, as with --set=env.backend=native.",
+            )
 
     def make_env(self, **changes: Any) -> Environment:
         """The run's task with some options changed, on the physics that it trained on."""
@@ -256,13 +259,8 @@ class Run:
 
     @functools.cached_property
     def param_shapes(self) -> Params:
-        def shapes() -> Params:
-            return self.learner.params(self.learner.init(jax.random.key(0)))
-
-        return jax.tree.map(
-            lambda x: jax.ShapeDtypeStruct((len(self.seeds), *x.shape), x.dtype),
-            jax.eval_shape(shapes),
-        )
+        shapes = jax.eval_shape(lambda: self.learner.params(self.learner.init(jax.random.key(0))))
+        return named_arrays.stacked(shapes, len(self.seeds))
 
     def _policy(self, seed: int, params: Params) -> TrainedPolicy:
         own = jax.device_put(jax.tree.map(lambda x: x[seed - self.experiment.seed], params))
@@ -306,19 +304,6 @@ def env_on(backend: str | None, experiment: Experiment, /, **changes: Any) -> En
     """A task on the physics back end that a run trained on, unless `changes` name another."""
     with auto_means(backend):
         return experiment.make_env(**changes)
-
-
-@dataclasses.dataclass(frozen=True)
-class _WithoutPhysics(env_objects.StandIn):
-    """Serves to build the agent of a run whose physics back end is not installed."""
-
-    reason: str
-
-    def step(self, *_: Any) -> NoReturn:
-        raise UsageError(
-            f"{self.folder} trained on physics that cannot be used here. {self.reason} To play "
-            "on another back end, choose it, as with --set=env.backend=native."
-        )
 
 
 def load(

@@ -157,10 +157,8 @@ def edits(records: Records, found: Mapping[str, Dependencies]) -> list[Path]:
     """The files that an experiment needs now, and that are not as they were when it began."""
     changed = []
     for path in sorted(records.keys() & found.keys()):
-        then, now = (
-            Dependencies.at(found[path].file, records[path], None).digests,
-            found[path].digests,
-        )
+        now = found[path].digests
+        then = Dependencies.at(found[path].file, records[path], None).digests
         if "imports" in records[path]:  # Both lists are whole, though a file may have moved.
             old, new = ({(x.name, known) for x, known in one.items()} for one in (then, now))
             pairs = (*now.items(), *then.items())

@@ -158,23 +158,23 @@ class TrainingLoop:
 
     def _record(self) -> None:
         params = self.group.params(self.state)
-        finite = finite_seeds(params, self.config.seeds)
+        arrays, finite = named_arrays.to_named(params), finite_seeds(params, self.config.seeds)
         if self.leader:
             locks.require_held(self.folder)
-            rows = self._rows(params, finite)
+            rows = self._rows(arrays, finite)
             metric_log.append(self.folder, rows)
             self.rows += rows
             self.progress.note_rows(rows, self.config.swept)
-            self.health.note_params(params, last=self.update == self.plan.last)
+            self.health.note_params(arrays)
             if self.update in self.plan.snapshots_at:
-                snapshots.save(self.folder, self.step, named_arrays.to_named(params), lasting=True)
+                snapshots.save(self.folder, self.step, arrays, lasting=True)
             self._call_back(rows)
         self.sums, self.alive = Sums(), self.alive & finite
 
-    def _rows(self, params: Params, finite: np.ndarray) -> list[Row]:
+    def _rows(self, params: named_arrays.Named, finite: np.ndarray) -> list[Row]:
         gaps = []
         if self.meter:
-            typed = named_arrays.from_named(named_arrays.to_named(params), self.group.param_shapes)
+            typed = named_arrays.from_named(params, self.group.param_shapes)
             gaps = self.measure_gaps(self.meter, typed).tolist()
         rows = []
         for index in np.flatnonzero(self.alive).tolist():

@@ -12,7 +12,6 @@ import tqdm
 
 from metaopt.runs import named_arrays
 from metaopt.runs.metric_log import Row
-from metaopt.types import Params
 
 _LOG = logging.getLogger(__name__)
 _HEADLINES = ("gap", "discounted_return", "return", "log_loss")
@@ -96,14 +95,12 @@ class Health:
                 "Every one of %s episodes so far has had a return of 0.", f"{episodes:,.0f}"
             )
 
-    def note_params(self, params: Params, last: bool) -> None:
+    def note_params(self, params: named_arrays.Named) -> None:
         """Only the first and the last are looked at."""
         if self._first_params is None:
-            self._first_params = named_arrays.checksum(named_arrays.to_named(params))
-        elif last and self._seen == self._updates:
-            now = named_arrays.checksum(named_arrays.to_named(params))
-            if now == self._first_params:
-                self._warn_once("No parameter has changed in %s updates.", f"{self._updates:,}")
+            self._first_params = named_arrays.checksum(params)
+        elif self._seen == self._updates and named_arrays.checksum(params) == self._first_params:
+            self._warn_once("No parameter has changed in %s updates.", f"{self._updates:,}")
 
     def _warn_once(self, warning: str, *values: str) -> None:
         if warning not in self._warned:

@@ -107,8 +107,7 @@ def train(
 
 def _lock_and_read(path: Path, locks: contextlib.ExitStack) -> tuple[bool, Manifest | None]:
     """Whether the folder is now locked, and its run. A new one is not made until it can start."""
-    if not (path / manifests.FILE).exists():
-        folders.require_empty(path, manifests.FILE)
+    if folders.is_free(path):
         return False, None
     manifests.read(path)  # Refuses another program's folder before a lock touches it.
     locks.enter_context(folders.locked(path))

@@ -109,10 +109,7 @@ class SeedGroup:
     @functools.cached_property
     def param_shapes(self) -> Params:
         """Those of what `params` returns."""
-        return jax.tree.map(
-            lambda x: jax.ShapeDtypeStruct((self.experiment.seeds, *x.shape), x.dtype),
-            self._traced_params[1],
-        )
+        return named_arrays.stacked(self._traced_params[1], self.experiment.seeds)
 
     @functools.cached_property
     def param_places(self) -> list[int] | None:

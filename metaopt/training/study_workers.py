@@ -15,7 +15,7 @@ import jax
 
 from metaopt._utils import hardware
 from metaopt._utils.checks import UsageError
-from metaopt._utils.files import write_atomically
+from metaopt._utils.files import errors_about, write_atomically
 from metaopt.config import task_settings
 from metaopt.config.settings import Settings
 from metaopt.envs import rules
@@ -71,7 +71,7 @@ def run_study(
 
 def _history(study: Study, path: Path) -> tuple[int, dict[str, Settings]]:
     """The format that the study began in, and the pins that make all its runs mean the same."""
-    if _is_free(path, MANIFEST):
+    if folders.is_free(path, MANIFEST):
         return migrations.FORMAT_VERSION, {}
     stored = read_study(path)
     if stored.name != study.name:
@@ -112,9 +112,8 @@ def _check(study: Study, path: Path, harmless_edit: bool) -> list[Member]:
 
 
 def _edits(member: Member, path: Path) -> list[Path]:
-    manifest = _has_begun(member, path) and folders.stored_manifest(path / member.folder)
-    wanted = member.experiment.flat
-    if not (manifest and user_files.seems_edited(manifest["files"], wanted)):
+    manifest = folders.stored_manifest(path / member.folder)
+    if not (manifest and user_files.seems_edited(manifest["files"], member.experiment.flat)):
         return []
     return user_files.edits(manifest["files"], find_dependencies(member.experiment))
 
@@ -142,20 +141,7 @@ def _has_begun(member: Member, path: Path) -> bool:
     return (path / member.folder / manifests.FILE).exists()
 
 
-def _is_free(folder: Path, manifest: str) -> bool:
-    """Whether nothing has started in a folder. One that holds other things is refused."""
-    try:
-        folders.require_empty(folder, manifest)
-    except UsageError:
-        # Looked for last, since another worker may be starting there right now.
-        if not (folder / manifest).exists():
-            raise
-    return not (folder / manifest).exists()
-
-
 def _is_finished(member: Member, path: Path) -> bool:
-    if _is_free(path / member.folder, manifests.FILE):
-        return False
     run, wanted = resuming.existing_run(path / member.folder, member.experiment), member.experiment
     if run is None or not run.finished:
         return False
@@ -163,13 +149,11 @@ def _is_finished(member: Member, path: Path) -> bool:
 
 
 def _require_buildable(member: Member, path: Path) -> None:
-    try:
+    with errors_about(f"In {member.folder}"):
         config, env = member.experiment, member.experiment.make_env()
         if not _has_begun(member, path):
             config = task_settings.for_new_run(config, env)
         jax.eval_shape(config.make_learner(env).agent.initial_memory)
-    except UsageError as error:
-        raise UsageError(f"In {member.folder}: {error}") from error
 
 
 def _join(path: Path, text: str) -> None:
