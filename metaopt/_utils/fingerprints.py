@@ -7,9 +7,7 @@ import hashlib
 import inspect
 import logging
 import numbers
-import site
 import sys
-import sysconfig
 import types
 import weakref
 from collections.abc import Iterator, Mapping
@@ -18,8 +16,10 @@ from typing import Any
 
 import jax
 import numpy as np
+from flax import linen
 
-_INSTALLED = (str(Path(__file__).parents[1]), sysconfig.get_path("stdlib"), *site.getsitepackages())
+from metaopt._utils import user_modules
+
 _last_seen: dict[tuple[type, int], str] = {}
 
 
@@ -27,8 +27,8 @@ def fingerprint(value: Any) -> str:
     """A hex digest of a value's content, which is the same in every process.
 
     It covers attributes, arrays, containers and closures at any depth, and the code of the user's
-    own classes and functions with the globals that it names. Installed code counts by its name.
-    An object with a method `__fingerprint__()` counts as what that returns.
+    own classes and functions with the globals that it names, in their other modules too. Installed
+    code counts by its name. An object with a method `__fingerprint__()` counts as its result.
 
     Example:
         >>> fingerprint({"biases": np.ones(2)}) == fingerprint({"biases": np.ones(2)})
@@ -102,6 +102,8 @@ class _Reader:
             return _of_function(value)
         if isinstance(value, types.CodeType):
             return [value.co_code, value.co_consts, value.co_names]
+        if isinstance(value, classmethod):
+            return [value.__func__]
         if isinstance(value, types.MethodType):
             return [value.__func__, value.__self__]
         if isinstance(value, property | functools.cached_property):
@@ -126,8 +128,10 @@ class _Reader:
         ]
         self.derived += [(attributes, name) for name in derived]
         own = {name: x for name, x in attributes.items() if name not in derived}
-        if dataclasses.is_dataclass(value):  # Flax numbers its modules in private attributes.
-            own = {name: x for name, x in own.items() if not name.startswith("_")}
+        if dataclasses.is_dataclass(value):
+            # Libraries keep their books in private attributes, as Flax numbers its modules.
+            if isinstance(value, linen.Module) or _is_installed(type(value).__module__):
+                own = {name: x for name, x in own.items() if not name.startswith("_")}
             own |= {f.name: getattr(value, f.name, None) for f in dataclasses.fields(value)}
         elif not own or isinstance(value, functools.partial) or hasattr(value, "__slots__"):
             return _as_pickled(value)
@@ -148,8 +152,13 @@ def _as_pickled(value: Any) -> list[Any]:
 def _is_installed(module: str | None) -> bool:
     if module in sys.builtin_module_names:
         return True
-    file = getattr(sys.modules.get(module or ""), "__file__", None) or ""
-    return file.startswith(_INSTALLED) or "site-packages" in file
+    file = getattr(sys.modules.get(module or ""), "__file__", None)
+    return bool(file) and _is_installed_file(file)
+
+
+@functools.cache
+def _is_installed_file(file: str) -> bool:
+    return user_modules.is_installed(Path(file).resolve())
 
 
 def _of_class(cls: type) -> list[Any]:
@@ -167,8 +176,7 @@ def _of_function(function: types.FunctionType) -> list[Any]:
     cells = [_held_by(cell) for cell in function.__closure__ or ()]
     if _is_installed(function.__globals__.get("__name__")):
         return [function.__module__, function.__qualname__, cells]
-    names = dict.fromkeys(_names_in(function.__code__))
-    named = [(name, function.__globals__[name]) for name in names if name in function.__globals__]
+    named = list(dict(_globals_in(function.__code__, function.__globals__)).items())
     return [function.__code__, function.__defaults__, function.__kwdefaults__, cells, named]
 
 
@@ -179,9 +187,19 @@ def _held_by(cell: types.CellType) -> Any:
         return None
 
 
-def _names_in(code: types.CodeType) -> Iterator[str]:
-    """The globals that it loads, and not the attributes of the same names."""
-    yield from (op.argval for op in dis.get_instructions(code) if op.opname == "LOAD_GLOBAL")
+def _globals_in(code: types.CodeType, scope: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    """The globals that it loads, and what it takes from those that are the user's modules."""
+    path, within = "", {}
+    for op in dis.get_instructions(code):
+        if op.opname == "LOAD_GLOBAL":
+            path, within = "", scope
+        if op.opname in ("LOAD_GLOBAL", "LOAD_ATTR", "LOAD_METHOD") and op.argval in within:
+            path, value = f"{path}.{op.argval}", within[op.argval]
+            yield path, value
+            is_own = isinstance(value, types.ModuleType) and not _is_installed(value.__name__)
+            within = vars(value) if is_own else {}
+        elif op.opname != "EXTENDED_ARG":
+            within = {}
     for constant in code.co_consts:
         if isinstance(constant, types.CodeType):
-            yield from _names_in(constant)
+            yield from _globals_in(constant, scope)

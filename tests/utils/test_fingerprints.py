@@ -4,6 +4,7 @@ import functools
 import subprocess
 import sys
 import threading
+import types
 
 import flax.linen as nn
 import jax
@@ -14,11 +15,20 @@ import pytest
 from metaopt._utils.fingerprints import fingerprint, notice_changes
 
 SETTINGS = {"pay": 1}
+helpers = types.ModuleType("my_helpers")
+helpers.inner = types.ModuleType("my_helpers.inner")
+helpers.inner.BONUS, helpers.inner.UNUSED = 0, 0
 
 
 @dataclasses.dataclass(slots=True)
 class Slotted:
     depth: int = 1
+
+
+@dataclasses.dataclass
+class Loaded:
+    def __post_init__(self):
+        self._table = np.zeros(2)
 
 
 class Plain:
@@ -31,6 +41,11 @@ class Plain:
         self.cell, self.rule = lambda: cell, functools.partial(max, 1)
         self.queue, self.generator = collections.deque([1]), np.random.default_rng(0)
         self.me, self.lock, self.layer = self, threading.Lock(), nn.Dense(3)
+        self.loaded = Loaded()
+
+    @classmethod
+    def bonus(cls):
+        return helpers.inner.BONUS
 
     @functools.cached_property
     def total(self):
@@ -56,6 +71,9 @@ CHANGES = {
     "class attribute": lambda _, patch: patch.setattr(Plain, "scale", 2),
     "method": lambda _, patch: patch.setattr(Plain, "pay", lambda self: 0),
     "global": lambda _, patch: patch.setitem(SETTINGS, "pay", 2),
+    "private in a dataclass": lambda x, _: x.loaded._table.fill(1),
+    "class method": lambda _, patch: patch.setattr(Plain.bonus.__func__, "__defaults__", (1,)),
+    "another module's global": lambda _, patch: patch.setattr(helpers.inner, "BONUS", 1),
 }
 
 
@@ -67,6 +85,12 @@ def test_every_change_shows(change, monkeypatch):
     assert fingerprint(value) == fingerprint(Plain()) == before
     CHANGES[change](value, monkeypatch)
     assert fingerprint(value) != before
+
+
+def test_what_the_code_does_not_name_makes_no_difference(monkeypatch):
+    before = fingerprint(Plain())
+    monkeypatch.setattr(helpers.inner, "UNUSED", 1)
+    assert fingerprint(Plain()) == before
 
 
 def test_a_change_drops_compiled_programs_and_cached_properties():
