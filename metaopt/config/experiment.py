@@ -158,6 +158,7 @@ class Experiment:
         return {path: float(values[turn % len(values)]) for path, values in self.sweep.items()}
 
     def make_env(self, **changes: Any) -> "Environment":
+        from metaopt.envs import rules
         from metaopt.envs.registry import make_env
 
         if self.task.startswith(OBJECT_TASK):
@@ -165,7 +166,11 @@ class Experiment:
                 f"The task {self.task} was given as a Python object, so it cannot be built from "
                 "settings. Pass the environment as `env=`."
             )
-        return make_env(self.task, **{**self.env, **changes})
+        options = {**self.env, **changes}
+        if rules.are_current():  # An option that is a table is stored by its entries' dotted paths.
+            entries = {path: options.pop(path) for path in list(options) if "." in path}
+            options = settings.merged({}, entries) | options
+        return make_env(self.task, **options)
 
     def make_learner(
         self,

@@ -13,6 +13,7 @@ from metaopt._utils.files import to_json
 from metaopt.config import task_settings
 from metaopt.config.catalogue import experiment_names, load_experiment
 from metaopt.config.experiment import Experiment
+from metaopt.envs import rules
 from metaopt.training.study import load_study
 
 PINS = Path(__file__).with_name("pinned_experiments.jsonl")
@@ -218,3 +219,17 @@ def test_an_experiment_is_named_after_the_task_that_runs(project):
     assert name(task="bernoulli_skewed") == "bernoulli_skewed/fast"
     assert name(task="my_task.py:Lever") == "my_task.py:Lever/fast"
     assert name(task="bernoulli_skewed", name="mine") == "mine"
+
+
+def test_an_option_that_is_a_table_reaches_the_task_as_a_dict(project):
+    Path("weighted.py").write_text(
+        "from my_task import Lever\n"
+        "def make(weights=None, **others):\n"
+        "    return Lever(payoff=weights['win'] - weights['fee'] if weights else 1.0)\n"
+    )
+    changes = {"task": "weighted.py:make", "env.weights": {"win": 5.0, "fee": 2.0}}
+    config = load_experiment("own.toml", changes)
+    assert config.make_env().payoff == 3
+    assert config.make_env(**{"weights.fee": 1.0}).payoff == 4
+    with rules.of_format(2):  # Such a run trained without the table.
+        assert config.make_env().payoff == 1
