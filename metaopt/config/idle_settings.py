@@ -10,9 +10,8 @@ import logging
 from collections.abc import Iterator
 
 from metaopt._utils.checks import UsageError
-from metaopt._utils.configs import BaseConfig, Idle
 from metaopt.config.experiment import Experiment
-from metaopt.types import Spec
+from metaopt.types import BaseConfig, Idle, Spec
 
 _LOG = logging.getLogger(__name__)
 

@@ -6,10 +6,9 @@ from collections.abc import Collection, Iterator
 from typing import Any, Literal
 
 from metaopt._utils import checks
-from metaopt._utils.configs import BaseConfig, Idle
 from metaopt.networks import registry
 from metaopt.networks.memories import MemoryModule
-from metaopt.types import Box, Spec
+from metaopt.types import BaseConfig, Box, Idle, Spec
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
