@@ -38,7 +38,7 @@ TABLES: dict[str, Callable[[], str]] = {
     "baselines": lambda: tables.every_run("baseline_checks", "control_world_models"),
     **{
         study: functools.partial(tables.every_run, study)
-        for study in ("memories", "control_checks", "control_mjx", "gymnasium")
+        for study in ("memories", "stacked_memories", "control_checks", "control_mjx", "gymnasium")
     },
     "pomdp_gaps": belief_tables.pomdp_gaps,
     "pomdp_probes": belief_tables.pomdp_probes,

@@ -80,8 +80,12 @@ def contents(folder):
 
 
 def parameters(snapshot):
+    """The bias of attention's keys has no effect, so Adam moves it by rounding errors alone."""
     with np.load(snapshot) as arrays:
-        return np.concatenate([arrays[name].ravel() for name in sorted(arrays)])
+        parts = dict(sorted(arrays.items()))
+    if (bias := parts.get("trunk-params-memory-query_key_value-bias")) is not None:
+        np.split(bias, 3, axis=-1)[1][:] = 0
+    return np.concatenate([part.ravel() for part in parts.values()])
 
 
 def rows(folder):
