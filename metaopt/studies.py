@@ -1,5 +1,6 @@
 """Run a study from its name to its report, which is what `metaopt study` does."""
 
+import dataclasses
 import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
@@ -7,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from metaopt._utils import checks
 from metaopt._utils.files import local_path
 from metaopt.config.catalogue import load_preset
+from metaopt.config.conditions import load_conditions
 from metaopt.training.study import Member, load_study
 
 if TYPE_CHECKING:
@@ -21,6 +23,7 @@ def study(
     overrides: Mapping[str, Any] | None = None,
     preset: str | None = None,
     episodes: int | None = None,
+    tests: Mapping[str, Mapping[str, Any]] | None = None,
     wait: bool = True,
     harmless_edit: bool = False,
 ) -> "Comparison | None":
@@ -38,6 +41,7 @@ def study(
         preset: `debug` shrinks each run and its scoring to seconds. The other arguments, and the
             values of a grid, win over it.
         episodes: The episodes behind each score and analysis, if not the default number.
+        tests: Test conditions beside those of the study's file, as for `report`.
         wait: When other workers hold all the remaining runs, wait for them, and take over from
             any that dies. Without it, the call then returns at once.
         harmless_edit: Train on although your own files were edited, since no result changes.
@@ -60,7 +64,9 @@ def study(
     episodes = None if episodes is None else checks.whole("episodes", episodes)
     changes = {**(overrides or {}), **({} if seeds is None else {"seeds": seeds})}
     loaded = load_study(name, changes, preset)
+    loaded = dataclasses.replace(loaded, tests={**loaded.tests, **load_conditions(tests)})
     # Only now, so that a mistake in the request is refused before JAX loads.
+    from metaopt.evaluation.out_of_distribution import check_experiments
     from metaopt.evaluation.scored_run import FrozenRun
     from metaopt.reports.findings import measure_member
     from metaopt.reports.outputs import check_request
@@ -69,9 +75,11 @@ def study(
     from metaopt.training.study_workers import run_study
 
     def measure(member: Member) -> None:
-        measure_member(FrozenRun(path / member.folder), episodes, loaded.header.analyse, keep=True)
+        run = FrozenRun(path / member.folder)
+        measure_member(run, episodes, loaded.header.analyse, keep=True, tests=loaded.tests)
 
     check_request(path, episodes)
+    check_experiments((member.experiment for member in loaded.members), loaded.tests)
     if run_study(loaded, path, wait=wait, after_training=measure, harmless_edit=harmless_edit):
         return None
     # The first worker to arrive writes the report, and the others find it up to date.

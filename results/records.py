@@ -30,9 +30,13 @@ def store(study: Study, member: Member, run: FrozenRun, folder: Path = FOLDER) -
         for name in _CURVES
         if any(name in row for row in rows)
     }
-    results = measure_member(run, None, study.header.analyse, keep=True).to_json()
+    found = measure_member(run, None, study.header.analyse, keep=True, tests=study.tests)
     record = {name: run.manifest[name] for name in ("experiment", "backend", "device", "versions")}
-    record |= {"results": _rounded(results, 6), "steps": steps, "curves": _rounded(curves, 4)}
+    record |= {
+        "results": _rounded(found.to_json(), 6),
+        "steps": steps,
+        "curves": _rounded(curves, 4),
+    }
     lines = [f' "{name}": {to_json(value)}' for name, value in record.items()]
     path = path_of(study, member, folder)
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -12,6 +12,8 @@ from typing import IO, Any, TextIO
 from metaopt._utils.checks import UsageError
 
 PARTIAL_SUFFIX = ".partial"
+MARK = "Written by metaopt"  # In the metadata of figures and videos.
+_MARKED_BYTES = 2**22
 
 
 def local_path(given: str | os.PathLike[str]) -> Path:
@@ -46,6 +48,16 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
 def write_atomically(path: Path, content: bytes | str) -> None:
     with replacing(path) as file:
         file.write(content.encode() if isinstance(content, str) else content)
+
+
+def is_marked(path: Path) -> bool:
+    """Whether a file has `MARK` near its start, or near its end, where a PDF has its metadata."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        head = file.read(_MARKED_BYTES)
+        file.seek(max(path.stat().st_size - _MARKED_BYTES, 0))
+        return MARK.encode() in head or MARK.encode() in file.read()
 
 
 def to_json(data: Any, indent: int | None = None) -> str:

@@ -1,13 +1,23 @@
 """Write report.html for a run or a study, finished or not, or compare several runs."""
 
-from typing import TYPE_CHECKING
+import re
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
 
 from absl import flags
 
-from metaopt.cli.common import Output, define_path, define_whole_number, required, table
+from metaopt._utils.checks import UsageError
+from metaopt.cli.common import (
+    Output,
+    define_path,
+    define_whole_number,
+    parse_settings,
+    required,
+    table,
+)
 
 if TYPE_CHECKING:
-    from metaopt.reports.study_report import Comparison
+    from metaopt.reports.study_report import Comparison, GroupScore
 
 
 def define_flags(args: flags.FlagValues) -> None:
@@ -17,6 +27,29 @@ def define_flags(args: flags.FlagValues) -> None:
     define_path(args, "output", "The folder to write into; by default the one workdir.")
     define_path(args, "files", "A folder to which the runs' own Python or data files have moved.")
     define_episodes(args)
+    define_test(args)
+
+
+def define_test(args: flags.FlagValues) -> None:
+    flags.DEFINE_multi_string(
+        "test",
+        [],
+        "Score the runs on a changed task too, under a name, as in --test=long:horizon=80 or "
+        "--test=skewed:task=bernoulli_skewed,horizon=40.",
+        flag_values=args,
+    )
+
+
+def parse_tests(texts: Iterable[str]) -> dict[str, dict[str, Any]]:
+    """Read `name:option=value,option=value`. A repeated name gathers its options."""
+    tests: dict[str, dict[str, Any]] = {}
+    for text in texts:
+        name, colon, rest = text.partition(":")
+        if not colon or "=" in name or "=" not in rest:
+            raise UsageError(f"A test is written like --test=long:horizon=80, got {text!r}.")
+        # Other commas are those of a list.
+        tests.setdefault(name, {}).update(parse_settings(re.split(r",(?=\s*[\w.]+=)", rest)))
+    return tests
 
 
 def define_episodes(args: flags.FlagValues) -> None:
@@ -29,11 +62,12 @@ def define_episodes(args: flags.FlagValues) -> None:
 
 
 def run(args: flags.FlagValues) -> Output:
+    workdirs, tests = required(args, "workdir"), parse_tests(args.test)
     from metaopt.cli.results import as_text
     from metaopt.reports.report import report
 
     results = report(
-        required(args, "workdir"), output=args.output, episodes=args.episodes, files=args.files
+        workdirs, output=args.output, episodes=args.episodes, tests=tests, files=args.files
     )
     from metaopt.reports.findings import Findings
     from metaopt.reports.sections import SECTIONS
@@ -49,14 +83,21 @@ def run(args: flags.FlagValues) -> Output:
     return Output(results.to_json(), "\n\n".join(parts))
 
 
-def joint_output(results: "Comparison") -> Output:
+def _score_table(title: str, scores: Sequence["GroupScore"]) -> str:
     from metaopt.evaluation.results import task_title
 
     rows = []
-    for task, label, grid, measure, (iqm, low, high, count), seeds in results.scores:
+    for task, label, grid, measure, (iqm, low, high, count), seeds, *size in scores:
         name = " ".join([task_title(task), label, *(f"{k}={v}" for k, v in grid.items())])
-        rows.append([name, measure, iqm, low, high, f"{count} of {seeds}"])
-    parts = [table(["run", "measure", "interquartile mean", "2.5%", "97.5%", "seeds"], rows)]
+        rows.append([name, measure, iqm, low, high, f"{count} of {seeds}", *size])
+    header = [title, "measure", "interquartile mean", "2.5%", "97.5%", "seeds"]
+    return table([*header, "parameters", "memory size"], rows)
+
+
+def joint_output(results: "Comparison") -> Output:
+    parts = [_score_table("run", results.scores)]
+    parts += [_score_table(f"test {name}", some) for name, some in results.test_scores.items()]
+    parts += dict.fromkeys(why for run in results.runs for why in run.findings.untested)
     if results.unfinished:
         parts.append(f"Unfinished: {len(results.unfinished)} of {len(results.runs)} runs.")
     if results.changes:

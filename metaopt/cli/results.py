@@ -19,6 +19,8 @@ def as_text(result: Evaluation) -> str:
         f"{result.title} at step {result.steps:,}{unfinished}, "
         f"on {result.episodes:,} fresh episodes"
     )
+    if result.size:
+        title += f"\nThe agent has {result.size}."
     digits = 2 if measure.name == "return" else 6
     body = table(["agent", measure.name, "stderr", ""], rows, digits=digits)
     notes = [measure.caption, TRUST_NOTES[result.optimum], *result.notes]

@@ -14,7 +14,7 @@ from metaopt.cli.common import (
     parse_settings,
     required,
 )
-from metaopt.cli.report import define_episodes, joint_output
+from metaopt.cli.report import define_episodes, define_test, joint_output, parse_tests
 from metaopt.cli.train import define_harmless_edit, define_preset
 
 
@@ -25,6 +25,7 @@ def define_flags(args: flags.FlagValues) -> None:
     define_set(args, "--set=steps=1e5, or a grid's values, as in --set=network.width=4,16")
     define_preset(args)
     define_episodes(args)
+    define_test(args)
     define_harmless_edit(args)
     flags.DEFINE_bool(
         "wait",
@@ -45,6 +46,7 @@ def run(args: flags.FlagValues) -> Output:
         overrides=parse_settings(args.set),
         preset=args.preset,
         episodes=args.episodes,
+        tests=parse_tests(args.test),
         wait=args.wait,
         harmless_edit=args.harmless_edit,
     )

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from metaopt.agents.size import AgentSize
 from metaopt.analysis import statistics
 from metaopt.analysis.measures import TRAINING_RETURN, Measure
 from metaopt.bayes.base import Trust
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 STAGES = ("init", "final")  # The untrained and the trained network, by their keys in the JSON.
+_OF_CONDITION = ("condition", "horizon", "training_horizon", "discount")
 
 Json = dict[str, Any]
 
@@ -28,6 +30,7 @@ class Entry:
     Attributes:
         lower, upper: The interval that holds a gap whose optimum is only bounded.
         others: Its other means and their standard errors, by their keys in the JSON.
+        gap_per_step: [horizon], if it was asked for. It sums to the gap.
     """
 
     value: float
@@ -35,6 +38,7 @@ class Entry:
     lower: float | None = None
     upper: float | None = None
     others: Mapping[str, float] = dataclasses.field(default_factory=dict, repr=False)
+    gap_per_step: np.ndarray | None = dataclasses.field(default=None, repr=False, compare=False)
 
     @classmethod
     def from_numbers(cls, numbers: Mapping[str, Any], measure: str, **fields: Any) -> Self:
@@ -43,13 +47,15 @@ class Entry:
         own = {name: others.pop(f"{measure}_{name}", None) for name in ("stderr", "lower", "upper")}
         if own["upper"] is not None and numbers[f"{measure}_upper"] is None:
             own["upper"] = math.inf
+        own["gap_per_step"] = others.pop("gap_per_step", None)
         return cls(value=others.pop(measure), **own, others=others, **fields)  # type: ignore[arg-type]
 
     def to_json(self, measure: str) -> Json:
         own = {measure: self.value, f"{measure}_stderr": self.stderr}
         if self.lower is not None:
             own |= {f"{measure}_lower": self.lower, f"{measure}_upper": self.upper}  # type: ignore[dict-item]
-        return own | dict(self.others)
+        per_step = {} if self.gap_per_step is None else {"gap_per_step": self.gap_per_step.tolist()}
+        return own | dict(self.others) | per_step
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -98,6 +104,8 @@ class Evaluation:
         changed_task: That task with its changed options, if it is not the run's own.
         compared_with: In a report, the agent that the networks were compared with, on
             `analysis_episodes` episodes: `optimal` or `gittins`.
+        size: The agent's number of parameters, and the size of its memory.
+        tests: In a report, the scores under each test condition, by its name.
     """
 
     experiment: str
@@ -113,6 +121,8 @@ class Evaluation:
     changed_task: str | None = None
     compared_with: str | None = None
     analysis_episodes: int | None = None
+    size: AgentSize | None = None
+    tests: Mapping[str, "ConditionEvaluation"] = dataclasses.field(default_factory=dict)
 
     @property
     def title(self) -> str:
@@ -120,10 +130,24 @@ class Evaluation:
 
     def by_swept_value(self) -> list[Self]:
         """One result for each setting of the run's sweep. Only such seeds may be summarised."""
-        alike: dict[tuple, list[SeedEntry]] = {}
-        for entry in self.seeds:
-            alike.setdefault(tuple(entry.swept.items()), []).append(entry)
-        return [dataclasses.replace(self, seeds=seeds) for seeds in alike.values()]
+        return [
+            self._with(dict(x)) for x in dict.fromkeys(tuple(e.swept.items()) for e in self.seeds)
+        ]
+
+    def _with(self, swept: Mapping[str, float]) -> Self:
+        seeds = [entry for entry in self.seeds if entry.swept == swept]
+        tests = {name: found._with(swept) for name, found in self.tests.items()}
+        return dataclasses.replace(self, seeds=seeds, tests=tests)
+
+    @property
+    def median(self) -> float:
+        return _median(np.array([entry.value for entry in self.seeds]))
+
+    @property
+    def estimate(self) -> statistics.Estimate:
+        """The interquartile mean of the seeds' scores, with its 95% interval."""
+        values, stderrs = [e.value for e in self.seeds], [e.stderr for e in self.seeds]
+        return statistics.interquartile_mean(values, stderrs, self.episodes)
 
     @property
     def is_sweep(self) -> bool:
@@ -167,11 +191,13 @@ class Evaluation:
     def to_json(self) -> Json:
         measure = self.measure
         name = measure.name if measure else ""
+        tests = {test: found.to_json() for test, found in self.tests.items()}
         return {
             "experiment": self.experiment,
             "task": self.task,
             "steps": self.steps,
             "total_steps": self.total_steps,
+            "size": self.size and dataclasses.asdict(self.size),
             "episodes": self.episodes,
             "measure": name or None,
             "unit": measure and measure.unit,
@@ -181,7 +207,7 @@ class Evaluation:
             "seeds": [entry.to_json(name) for entry in self.seeds],
             "references": {agent: entry.to_json(name) for agent, entry in self.references.items()},
             "notes": list(self.notes),
-        }
+        } | ({"tests": tests} if tests else {})
 
     @classmethod
     def from_json(cls, data: Json, **fields: Any) -> Self:
@@ -200,20 +226,27 @@ class Evaluation:
         return cls(
             **{key: data[key] for key in plain if key in data},
             measure=measure,
+            size=AgentSize(**data["size"]) if data.get("size") else None,
+            tests={n: ConditionEvaluation.from_json(x) for n, x in data.get("tests", {}).items()},
             seeds=[SeedEntry.from_json(entry, name) for entry in data["seeds"]],
             references={agent: Entry.from_numbers(entry, name) for agent, entry in players.items()},
             **fields,
         )
 
     def to_frame(self) -> "pd.DataFrame":
-        """A row for each seed, then one for each reference agent."""
+        """A row for each seed, then one for each reference agent, and the same for each test."""
         import pandas as pd
 
+        rows = self._rows()
+        rows += [row | {"test": name} for name, one in self.tests.items() for row in one._rows()]
+        frame = pd.DataFrame(rows).drop(columns="gap_per_step", errors="ignore")
+        return frame.astype({"seed": "Int64"}) if rows else frame
+
+    def _rows(self) -> list[Json]:
         name = self.measure.name if self.measure else ""
         rows = [{"agent": "network"} | settings.flattened(e.to_json(name)) for e in self.seeds]
-        rows += [{"agent": a, "seed": None} | e.to_json(name) for a, e in self.references.items()]
-        frame = pd.DataFrame(rows)
-        return frame.astype({"seed": "Int64"}) if rows else frame
+        others = self.references.items()
+        return rows + [{"agent": a, "seed": None} | e.to_json(name) for a, e in others]
 
     def __repr__(self) -> str:
         text = f"{type(self).__name__}({self.title} at step {self.steps:,}"
@@ -226,6 +259,34 @@ class Evaluation:
         found = statistics.spread([entry.value for entry in self.seeds])
         seeds = f"median of {found.count} seeds" if found.count != 1 else "one seed"
         return f"{found.median:.4g}, {seeds}" + (f" with {self.swept_label}" if self.swept else "")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class ConditionEvaluation(Evaluation):
+    """A run's scores under one test condition.
+
+    Attributes:
+        condition: The task and the options that it sets.
+        horizon, discount: Those of the changed task. Prediction has a discount of 1.
+    """
+
+    condition: Mapping[str, Any]
+    horizon: int
+    training_horizon: int
+    discount: float
+
+    @property
+    def condition_label(self) -> str:
+        return ", ".join(f"{name}={value}" for name, value in self.condition.items())
+
+    def to_json(self) -> Json:
+        return {key: vars(self)[key] for key in _OF_CONDITION} | super().to_json()
+
+    @classmethod
+    def from_json(cls, data: Json, **fields: Any) -> Self:
+        own = {key: data[key] for key in _OF_CONDITION}
+        own["condition"] = settings.flattened(own["condition"])  # Its lists were tuples.
+        return super().from_json(data, **own, **fields)
 
 
 def swept_label(swept: Mapping[str, float]) -> str:
@@ -244,6 +305,6 @@ def _median(values: np.ndarray) -> float:
 
 def _number(value: Any) -> Any:
     """A number or an array from JSON, where NaN is null."""
-    if isinstance(value, tuple):
+    if isinstance(value, list | tuple):
         return np.array(value, float)
     return math.nan if value is None else value

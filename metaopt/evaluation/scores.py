@@ -53,6 +53,7 @@ def evaluate(
     task: Environment | str | None = None,
     overrides: Mapping[str, Any] | None = None,
     references: bool = True,
+    per_step: bool = False,
     gymnasium: bool = False,
     env: Any = None,
     files: str | os.PathLike[str] | None = None,
@@ -68,6 +69,7 @@ def evaluate(
         task: Another task with the same observations and actions, or its name.
         overrides: Changes to the task's options, as in `{"horizon": 40}`.
         references: Whether to play the reference agents too.
+        per_step: Keep each agent's `gap_per_step`.
         gymnasium: Play a control task in Gymnasium's own environment.
         env: For a folder whose run was trained on an environment object: that object.
         files: For a folder whose own Python or data files have moved: where they are now.
@@ -84,7 +86,7 @@ def evaluate(
         run = Run(run, env=env, files=files)
     elif env is not None or files is not None:
         raise UsageError("env and files go with a folder. To play another task, pass `task`.")
-    checks.flag(references=references, gymnasium=gymnasium)
+    checks.flag(references=references, per_step=per_step, gymnasium=gymnasium)
     if episodes is not None:
         episodes = checks.whole("episodes", episodes)
         checks.count(1, MAX_EPISODES, episodes=episodes)
@@ -103,12 +105,13 @@ def evaluate(
         changed_task=None if env is run.env else ", ".join([played, *changes]),
         steps=step,
         total_steps=run.total_steps,
+        size=run.size,
     )
     trained_on = None if env is run.env else run.env
     if gymnasium and not Capabilities(env).on_host:
         method: _Greedy = _InGymnasium(run, optimum, episodes)
     elif env.spec.forecast or optimum.policy or Capabilities(env).arm_means:
-        method = _Sampled(run, optimum, episodes, trained_on)
+        method = _Sampled(run, optimum, episodes, trained_on, per_step)
     else:
         method = _Greedy(run, optimum, episodes)
     try:
@@ -133,7 +136,7 @@ def _with_scores(
             seeds.append(SeedEntry(value=math.nan, stderr=math.nan, nan=True, **fields))
     players = {}
     if references and policies:
-        stored = {} if blank.changed_task else _stored_references(run, method)
+        stored = {} if blank.changed_task or method.per_step else _stored_references(run, method)
         players = stored or method.play_references()
     return dataclasses.replace(
         blank,
@@ -170,11 +173,15 @@ def task_to_play(
     else:
         with auto_means(run.manifest["backend"]):
             env = make_env(task, **options)
+    require_same_spaces(run.env, env)
+    return env
+
+
+def require_same_spaces(trained_on: Environment, env: Environment) -> None:
     for part in ("observation", "action", "forecast"):
-        ours, theirs = getattr(run.env.spec, part), getattr(env.spec, part)
+        ours, theirs = getattr(trained_on.spec, part), getattr(env.spec, part)
         if ours != theirs:
             raise UsageError(f"The agent's {part} is {ours}, but that task's is {theirs}.")
-    return env
 
 
 def _name_of(task: Any) -> str:
@@ -206,6 +213,7 @@ class _Greedy:
 
     measure = GREEDY_RETURN
     trust: Trust | None = None
+    per_step = False
 
     def __init__(self, run: Run, optimum: Optimum, episodes: int | None) -> None:
         self._run, self._optimum, self._env, self._asked = run, optimum, optimum.env, episodes
@@ -251,9 +259,15 @@ class _Sampled(_Greedy):
     """The gap, or else the task's own objective, with actions sampled from the policy."""
 
     def __init__(
-        self, run: Run, optimum: Optimum, episodes: int | None, trained_on: Environment | None
+        self,
+        run: Run,
+        optimum: Optimum,
+        episodes: int | None,
+        trained_on: Environment | None,
+        per_step: bool = False,
     ) -> None:
         super().__init__(run, optimum, episodes)
+        self.per_step = per_step
         self._scorer = Scorer(optimum, self.episodes, run.experiment.seed, trained_on)
         self._total, self.trust = Measure.total(self._env.spec), self._scorer.trust
         self.measure = Measure.gap(self._env.spec) if optimum.policy else self._total
@@ -279,7 +293,10 @@ class _Sampled(_Greedy):
 
     def _named(self, result: Result) -> Numbers:
         beside_greedy = self._optimum.reports_greedy_return
-        return result.numbers("discounted_return" if beside_greedy else self._total.name)
+        named: Numbers = result.numbers("discounted_return" if beside_greedy else self._total.name)
+        if self.per_step and result.gap_per_step is not None:
+            named["gap_per_step"] = result.gap_per_step
+        return named
 
 
 def _mean_return(returns: Any) -> Numbers:

@@ -49,8 +49,8 @@ def write_certificate(data: dict[str, Any], folder: Path) -> None:
             figure = draw_certificate(
                 data | {"experiment": data["experiment"] + label, "checkpoints": rows}
             )
-            name = "certificate.png" if number == 1 else f"certificate_{number}.png"
-            files[name] = plotting.as_file(figure, "png")
+            name = "certificate" if number == 1 else f"certificate_{number}"
+            files |= plotting.as_files(figure, name)
     for name in files:
         outputs.check_replaceable(folder / name)
     folder.mkdir(exist_ok=True)

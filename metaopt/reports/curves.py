@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from metaopt._utils.files import write_atomically
 from metaopt.analysis.measures import Measure
 from metaopt.evaluation.results import Evaluation
-from metaopt.reports import outputs, plotting, references
+from metaopt.reports import outputs, plotting, references, seeds
 from metaopt.reports.groups import Group, baselines, by_task, groups_of
 from metaopt.reports.page import Page
 from metaopt.runs.metric_log import Row, pooled
@@ -24,6 +24,9 @@ def write_summary(run: Run, evaluation: Evaluation) -> Path:
     with plotting.style():
         figure = draw_learning_curves([groups_of(run, evaluation)])
         write_atomically(path, plotting.as_file(figure, "png"))
+        # A user's own PDF of that name is no reason to fail at the end of training.
+        if outputs.is_replaceable(pdf := path.with_suffix(".pdf")):
+            write_atomically(pdf, plotting.as_file(figure, "pdf"))
     return path
 
 
@@ -35,8 +38,12 @@ def add_learning_curves(page: Page, groups: Sequence[Group]) -> None:
     measures = [measure for task in tasks if (measure := curve_measure(task))]
     sentences = ["Learning curves.", how_seeds_are_drawn(groups)]
     sentences += dict.fromkeys(measure.caption for measure in measures)
-    if any(_shows_final_scores(task) and baselines(task) for task in tasks):
-        sentences.append("Dashed lines are reference agents.")
+    if any(task[0].measure.greedy for task in tasks):
+        sentences.append(
+            "The final scores take the most likely action, so they are not drawn here."
+        )
+    if any(map(_references, tasks)):
+        sentences.append(references.CAPTION)
     page.figure("learning_curves", draw_learning_curves(tasks), " ".join(filter(None, sentences)))
 
 
@@ -44,9 +51,10 @@ def curve_measure(task: Sequence[Group]) -> Measure | None:
     return task[0].results.curve_measure([row for group in task for row in group.rows])
 
 
-def _shows_final_scores(task: Sequence[Group]) -> bool:
-    """Scores and reference agents are drawn only on an axis of their own measure."""
-    return (curve_measure(task) or task[0].measure).shares_axis_with(task[0].measure)
+def _references(task: Sequence[Group]) -> dict[str, float]:
+    """Reference agents are drawn only on an axis of their own measure."""
+    measure = task[0].measure
+    return baselines(task) if (curve_measure(task) or measure).shares_axis_with(measure) else {}
 
 
 def draw_learning_curves(tasks: Sequence[Sequence[Group]]) -> Figure:
@@ -57,28 +65,36 @@ def draw_learning_curves(tasks: Sequence[Sequence[Group]]) -> Figure:
         measure = curve_measure(task) or task[0].measure
         shown = draw_metric(axes, task, measure.metric, everyone)
         axes.set_title(plotting.literal(task[0].task_title))
-        if comparable := _shows_final_scores(task):
-            shown += _draw_final_scores(axes, task, everyone)
-        references.finish_score_axis(axes, measure, shown, baselines(task) if comparable else {})
+        for group in task:
+            shown += _draw_final_scores(axes, group, measure, look(group, everyone)[0])
+        if measure.name == "gap":
+            plotting.scale_errors(axes.yaxis, shown)
+        references.finish_score_axis(axes, measure, shown, _references(task))
     plotting.shared_legend(figure)
     return figure
 
 
-def _draw_final_scores(axes: Axes, task: Sequence[Group], everyone: Sequence[Group]) -> list[float]:
-    shown = []
-    apart = min(0.04, 0.2 / len(task))  # Side by side, so that no run's dots hide another's.
-    for index, group in enumerate(task):
-        colour, _ = _look(group, everyone)
-        steps = [group.results.steps * (1 + apart * index)] * len(group.seeds)
-        axes.plot(steps, group.values, "o", color=colour, markersize=5, markeredgecolor="white")
-        shown += group.values.tolist()
-        if bounds := group.bounds:
-            axes.plot(steps[:1] * 2, bounds, "_-", color="black", linewidth=0.8, markersize=9)
-            shown += bounds
-    greedy = ", most likely action" if task[0].measure.greedy else ""
-    axes.plot([], [], "o", color="0.3", markersize=4, label=f"each seed's final score{greedy}")
-    if any(group.bounds for group in task):
-        axes.plot([], [], "k_-", linewidth=0.8, label="bounds on the median's true gap")
+def _final_scores(group: Group, measure: Measure) -> np.ndarray:
+    """Each seed's, if its evaluation has the very measure of the curve."""
+    if measure == group.measure:
+        return group.values[~np.isnan(group.values)]
+    others = [entry.others for entry in group.seeds] if measure.name == "log_loss" else []
+    return np.array([numbers["log_loss"] for numbers in others if "log_loss" in numbers])
+
+
+def _draw_final_scores(axes: Axes, group: Group, measure: Measure, colour: str) -> list[float]:
+    """Dots where the lines end: a large one for the median, and small ones for the thin lines."""
+    if not (values := _final_scores(group, measure)).size:
+        return []
+    step, shown = group.results.steps, values.tolist()
+    if 1 < len(values) < plotting.SEEDS_FOR_BANDS:
+        axes.plot([step] * len(values), values, color=colour, **seeds.SEED_DOTS)
+    axes.plot(step, np.median(values), "o", color=colour, markeredgecolor="white", zorder=3)
+    axes.plot([], [], "o", color="0.3", markersize=4, label="final score, on fresh episodes")
+    if measure == group.measure and (bounds := group.bounds):
+        axes.plot([step] * 2, bounds, "_:", color=colour, linewidth=0.8, markersize=9)
+        axes.plot([], [], "_:", color="0.3", linewidth=0.8, label="bounds on the median's true gap")
+        shown += bounds
     return shown
 
 
@@ -92,7 +108,7 @@ def how_seeds_are_drawn(groups: Sequence[Group]) -> str:
     return " ".join(sentences)
 
 
-def _look(group: Group, everyone: Sequence[Group]) -> tuple[str, str]:
+def look(group: Group, everyone: Sequence[Group]) -> tuple[str, str]:
     """A colour and a dash pattern, which a run keeps from panel to panel."""
     names = list(dict.fromkeys(one.name for one in everyone))
     turn, index = divmod(names.index(group.name), len(plotting.COLOURS))
@@ -106,21 +122,27 @@ def draw_metric(
     shown = []
     for group in groups:
         steps, by_seed = seed_curves(group.rows, name)
-        if not steps.size:
-            continue
-        colour, dashes = _look(group, everyone)
-        low, lower, median, upper, high = np.nanquantile(by_seed, (0.05, 0.25, 0.5, 0.75, 0.95), 0)
-        label, style = plotting.literal(group.name), "x" if len(steps) == 1 else dashes
-        axes.plot(steps, median, style, color=colour, linewidth=1.6, label=label)
-        if len(by_seed) >= plotting.SEEDS_FOR_BANDS:
-            axes.fill_between(steps, lower, upper, color=colour, alpha=0.22, linewidth=0)
-            axes.fill_between(steps, low, high, color=colour, alpha=0.1, linewidth=0)
-        elif len(by_seed) > 1:
-            axes.plot(steps, by_seed.T, color=colour, linewidth=0.7, alpha=0.45)
-        shown += by_seed.ravel().tolist()
+        if steps.size:
+            shown += draw_group(axes, group, everyone, steps, by_seed)
     plotting.label_steps(axes.xaxis)
     axes.locator_params(axis="x", nbins=5)
     return shown
+
+
+def draw_group(
+    axes: Axes, group: Group, everyone: Sequence[Group], x: np.ndarray, by_seed: np.ndarray
+) -> list[float]:
+    """One group's curves [seed, x]. Returns the values that were drawn."""
+    colour, dashes = look(group, everyone)
+    low, lower, median, upper, high = np.nanquantile(by_seed, (0.05, 0.25, 0.5, 0.75, 0.95), 0)
+    label, style = plotting.literal(group.name), "x" if len(x) == 1 else dashes
+    axes.plot(x, median, style, color=colour, linewidth=1.6, label=label)
+    if len(by_seed) >= plotting.SEEDS_FOR_BANDS:
+        axes.fill_between(x, lower, upper, color=colour, alpha=0.22, linewidth=0)
+        axes.fill_between(x, low, high, color=colour, alpha=0.1, linewidth=0)
+    elif len(by_seed) > 1:
+        axes.plot(x, by_seed.T, color=colour, linewidth=0.7, alpha=0.45)
+    return by_seed.ravel().tolist()
 
 
 def seed_curves(rows: Sequence[Row], name: str) -> tuple[np.ndarray, np.ndarray]:

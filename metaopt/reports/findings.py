@@ -7,13 +7,17 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
+from metaopt._utils.checks import UsageError
 from metaopt._utils.files import to_json, write_atomically
 from metaopt.config import settings
+from metaopt.config.conditions import Conditions
+from metaopt.evaluation.out_of_distribution import check_runs, evaluate_under
 from metaopt.evaluation.results import STAGES, Evaluation, Json, SeedEntry
 from metaopt.evaluation.scored_run import ScoredRun
 from metaopt.reports import sections
 from metaopt.reports.section import Depth, Measured, Section
 from metaopt.reports.sections.beliefs import ProbeErrors, probe_errors
+from metaopt.runs import user_files
 from metaopt.runs.run import Run
 
 FORMAT_VERSION = 1
@@ -26,11 +30,13 @@ class Findings(Evaluation):
 
     Attributes:
         left_out: Sentences that say which analyses are missing, and why.
+        untested: The same for those of a study's test conditions that can no longer be built.
         details: By its class, what each section draws beside those numbers.
         report: The HTML file, once it is written.
     """
 
     left_out: Sequence[str] = ()
+    untested: Sequence[str] = ()
     details: Mapping[type[Section], Any] = dataclasses.field(default_factory=dict)
     report: Path | None = None
 
@@ -41,7 +47,7 @@ class Findings(Evaluation):
 
     def to_json(self) -> Json:
         data: Json = {"format": FORMAT_VERSION} | super().to_json() | self._summaries()
-        data["left_out"] = list(self.left_out)
+        data["left_out"] = [*self.left_out, *self.untested]
         if self.compared_with:
             data["compared_with"] = self.compared_with
             data["analysis_episodes"] = self.analysis_episodes
@@ -79,7 +85,31 @@ def measure_run(run: Run, episodes: int | None = None, depth: Depth = Depth.RUN)
     return Findings(**fields)
 
 
-def measure_member(run: Run, episodes: int | None, analyse: bool, keep: bool) -> Findings:
+def with_tests(found: Findings, run: Run, tests: Conditions, episodes: int | None) -> Findings:
+    """`found` with the run's scores under these conditions. Those that it has are kept."""
+    scores, untested = {}, []
+    for name, condition in tests.items() if found.seeds else ():
+        known = found.tests.get(name)
+        try:
+            check_runs([run], {name: condition})
+        except UsageError as error:  # A study's folder may have outlived the file of a test.
+            untested.append(str(error))
+            continue
+        # A file of the user's may have been edited since.
+        if (
+            known
+            and known.condition == condition.to_json()
+            and not user_files.named(condition.flat)
+        ):
+            scores[name] = known
+        else:
+            scores[name] = evaluate_under(run, name, condition, episodes)
+    return dataclasses.replace(found, tests=scores, untested=untested)
+
+
+def measure_member(
+    run: Run, episodes: int | None, analyse: bool, keep: bool, tests: Conditions | None = None
+) -> Findings:
     """Measure one run of a study, and if `analyse` its costly sections too.
 
     A study is reported on again and again as it runs, so with `keep` the numbers are stored.
@@ -87,14 +117,21 @@ def measure_member(run: Run, episodes: int | None, analyse: bool, keep: bool) ->
     path, depth = run.path / _CACHE, Depth.ANALYSED_STUDY if analyse else Depth.STUDY
     request = [_CACHE_VERSION, run.snapshot_steps[-1:], run.seeds, run.total_steps, episodes]
     request += [type(section).__name__ for section in _sections_at(depth)]
+    stored = _stored(path, request)
+    plain = stored or dataclasses.replace(measure_run(run, episodes, depth), details={})
+    found = with_tests(plain, run, tests or {}, episodes)
+    if keep and not (stored and stored.tests == found.tests):
+        results = dataclasses.replace(plain, tests=found.tests).to_json()
+        write_atomically(path, to_json({"request": request, "results": results}))
+    return found
+
+
+def _stored(path: Path, request: list) -> Findings | None:
     with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
         stored = json.loads(path.read_text(encoding="utf-8"))
         if stored["request"] == request:
             return Findings.from_json(stored["results"])
-    found = dataclasses.replace(measure_run(run, episodes, depth), details={})
-    if keep:
-        write_atomically(path, to_json({"request": request, "results": found.to_json()}))
-    return found
+    return None
 
 
 def _sections_at(depth: Depth) -> list[Section]:

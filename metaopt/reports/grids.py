@@ -9,6 +9,7 @@ import numpy as np
 from matplotlib import ticker
 from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm, Normalize
+from matplotlib.transforms import offset_copy
 
 from metaopt.reports import plotting, references, seeds
 from metaopt.reports.groups import MAX_DRAWN, Group, baselines, by_task, show_setting
@@ -140,7 +141,7 @@ def _add_curves(page: Page, groups: Sequence[Group]) -> None:
         if any(path not in group.grid for group in shown):
             sentences.append("A solid level line is a run that lacks this setting.")
         if any(map(baselines, tasks)):
-            sentences.append("Dashed lines are reference agents.")
+            sentences.append(references.CAPTION)
         sentences.append(seeds.which_way_is_better(shown))
         page.figure(f"sweep_{next(numbering)}", figure, " ".join(sentences))
 
@@ -163,18 +164,20 @@ def _draw_curves(axes: Axes, task: Sequence[Group], path: str, colours: dict[str
         axes.xaxis.set_minor_locator(ticker.NullLocator())
     axes.set(title=plotting.literal(task[0].task_title), xlabel=plotting.literal(path))
     shown = [value for group in task for value in group.values]
+    shown = seeds.frame_intervals(axes.yaxis, shown, task[0].measure.name == "gap")
     references.finish_score_axis(axes, task[0].measure, shown, baselines(task))
 
 
 def _draw_curve(axes: Axes, members: Sequence[Group], path: str, colour: str, label: str) -> None:
     x = [group.grid[path] for group in members]
-    iqm, low, high, count = np.array([group.estimate for group in members]).T
-    axes.plot(x, iqm, "o-", color=colour, markersize=4.5, label=label)
-    banded = count >= plotting.SEEDS_FOR_BANDS
-    axes.fill_between(x, low, high, where=banded, color=colour, alpha=0.2, linewidth=0)
+    axes.plot(x, [g.estimate.iqm for g in members], "o-", color=colour, markersize=4.5, label=label)
+    beside = offset_copy(axes.transData, axes.get_figure(), x=6, units="points")
     for place, group in zip(x, members, strict=True):
+        seeds.draw_interval(axes, "y", place, group.estimate.low, group.estimate.high, colour)
         if len(group.seeds) > 1:
-            axes.plot([place] * len(group.seeds), group.values, "_", color=colour, alpha=0.6)
+            points = np.column_stack([[place] * len(group.seeds), group.values])
+            axes.update_datalim(points)
+            axes.plot(*points.T, color=colour, transform=beside, **seeds.SEED_DOTS)
 
 
 def _draw_level(axes: Axes, group: Group, colour: str, label: str) -> None:

@@ -12,7 +12,7 @@ import numpy as np
 from metaopt.analysis import statistics
 from metaopt.analysis.measures import Measure
 from metaopt.config.experiment import Experiment
-from metaopt.evaluation.results import Entry, Evaluation, SeedEntry, task_title
+from metaopt.evaluation.results import ConditionEvaluation, Entry, Evaluation, SeedEntry, task_title
 from metaopt.runs.metric_log import Row
 from metaopt.runs.run import Run
 
@@ -29,6 +29,7 @@ class Group:
         grid: The values of a study's grid, and the swept ones.
         results, rows: The run's results and metric rows, cut down to these seeds.
         digests: By a setting's path, a digest of the user's file that it names.
+        test: The condition that `results` were scored under, if any. `task` is still training's.
     """
 
     label: str
@@ -38,6 +39,7 @@ class Group:
     results: Evaluation
     rows: Sequence[Row]
     digests: Mapping[str, str]
+    test: str | None = None
 
     @property
     def seeds(self) -> Sequence[SeedEntry]:
@@ -69,7 +71,8 @@ class Group:
     def task_title(self) -> str:
         """The task for readers: with no folders, and no word of the stock physics."""
         shown = {k: v for k, v in self._options.items() if (k, v) != ("backend", "native")}
-        return ", ".join([task_title(self.experiment.task), *_assignments(shown)])
+        title = ", ".join([task_title(self.experiment.task), *_assignments(shown)])
+        return f"{title} → {self.test}" if self.test else title
 
     def task_identity(self, *ignored: str) -> str:
         """Equal for equal tasks, even where each run opens its own copy of a user's file."""
@@ -105,8 +108,13 @@ class Group:
 
     @functools.cached_property
     def estimate(self) -> statistics.Estimate:
-        stderrs = [entry.stderr for entry in self.seeds]
-        return statistics.interquartile_mean(self.values, stderrs, self.results.episodes)
+        return self.results.estimate
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        """The parameter count and the memory's size, unless the stored results lack them."""
+        size = self.results.size
+        return (size.parameters, size.memory_size) if size else ()
 
     @property
     def counted(self) -> str:
@@ -203,6 +211,16 @@ def by_task(groups: Sequence[Group]) -> list[list[Group]]:
     return list(tasks.values())
 
 
+def by_test(groups: Sequence[Group]) -> dict[str, list[Group]]:
+    """For each test condition, the groups with their results under it."""
+    tests: dict[str, list[Group]] = {}
+    for group in groups:
+        for name, found in group.results.tests.items():
+            tested = dataclasses.replace(group, results=found, rows=(), test=name)
+            tests.setdefault(name, []).append(tested)
+    return tests
+
+
 def first_drawn(groups: Sequence[Group]) -> list[Group]:
     """As many tasks, and runs of each, as a figure can hold. The tables and files hold them all."""
     return [group for task in by_task(groups)[:MAX_DRAWN] for group in task[:MAX_DRAWN]]
@@ -230,24 +248,44 @@ def baselines(groups: Sequence[Group]) -> dict[str, float]:
 def csv_rows(groups: Sequence[Group], agent: str | None = None) -> Iterator[Row]:
     """A row for each seed, and for each reference agent of each distinct task.
 
+    The rows of each test condition follow, with the changed task in `task`.
+
     Args:
         agent: The trained seeds' name in that column; by default their run's label.
     """
+    yield from _csv_rows(groups, agent)
+    for tested in by_test(groups).values():
+        yield from _csv_rows(tested, agent)
+
+
+def _csv_rows(groups: Sequence[Group], agent: str | None) -> Iterator[Row]:
     seen = []
     for group in groups:
         results = group.results
         task = {"task": group.task, "measure": group.measure.name, "episodes": results.episodes}
+        size = dataclasses.asdict(results.size) if results.size else {}
+        tested = {}
+        if isinstance(results, ConditionEvaluation):
+            task["task"] = _played(group, results.condition)
+            tested = {"test": group.test, "trained_on": group.task}
         progress = {"steps": results.steps, "total_steps": results.total_steps}
         for entry in group.seeds:
             state = {"agent": agent or group.label, **group.grid}
             state |= {"seed": entry.seed, "nan": int(entry.nan)}
             analyses = {path: x for path, x in entry.analyses.items() if np.ndim(x) == 0}
-            yield task | state | progress | _score(entry) | analyses
+            yield task | state | progress | _score(entry) | analyses | size | tested
         if (identity := group.task_identity()) not in seen:
             seen.append(identity)
             options = {path: x for path, x in group.grid.items() if path.startswith("env.")}
             for name, reference in results.references.items():
-                yield task | {"agent": name} | options | _score(reference)
+                yield task | {"agent": name} | options | _score(reference) | tested
+
+
+def _played(group: Group, condition: Mapping[str, Any]) -> str:
+    """Another task starts from its own defaults, and the run's task from the run's options."""
+    own = {} if "task" in condition else {"task": group.experiment.task, **group.experiment.env}
+    options = {**own, **condition}
+    return ", ".join([task_title(options.pop("task")), *_assignments(options)])
 
 
 def _score(entry: Entry) -> Row:

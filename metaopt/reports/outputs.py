@@ -11,10 +11,9 @@ from pathlib import Path
 
 from metaopt._utils import checks
 from metaopt._utils.checks import UsageError
-from metaopt._utils.files import local_path
+from metaopt._utils.files import is_marked, local_path
 from metaopt.analysis.episodes import MAX_EPISODES
 
-MARK = "Written by metaopt"  # In the metadata of figures and videos.
 REPORT_FILES = ("report.html", "results.json", "results.csv")
 _BEGINNINGS = {
     "report.html": rb'<!doctype html>\s+<html lang="en"><head><meta charset="utf-8"><meta name='
@@ -48,8 +47,12 @@ def check_report(folder: Path, others: Iterable[str] = ()) -> None:
         check_replaceable(folder / name)
 
 
+def is_replaceable(path: Path) -> bool:
+    return not path.exists() or (path.is_file() and _is_ours(path))
+
+
 def check_replaceable(path: Path) -> None:
-    if path.exists() and not (path.is_file() and _is_ours(path)):
+    if not is_replaceable(path):
         raise UsageError(
             f"This would replace {path}, which metaopt did not write. Move that file, or choose "
             "another place for the output."
@@ -61,7 +64,7 @@ def _is_ours(path: Path) -> bool:
         head = file.read(_HEAD_BYTES)
     if path.name in _BEGINNINGS:
         return bool(re.match(_BEGINNINGS[path.name], head))
-    return MARK.encode() in head or _is_unmarked_figure(path, head)
+    return is_marked(path) or _is_unmarked_figure(path, head)
 
 
 def _is_unmarked_figure(path: Path, head: bytes) -> bool:

@@ -85,8 +85,7 @@ class Page:
 
     def figure(self, name: str, figure: Figure, caption: str) -> None:
         """`name` is that of its PNG and PDF files, and `caption` says how to read it."""
-        for suffix in "png", "pdf":
-            self._files[f"{name}.{suffix}"] = plotting.as_file(figure, suffix)
+        self._files |= plotting.as_files(figure, name)
         data = base64.b64encode(self._files[f"{name}.png"]).decode()
         width, alt = round(100 * figure.get_figwidth()), name.replace("_", " ")
         image = f'<img alt="{alt}" width="{width}" src="data:image/png;base64,{data}">'

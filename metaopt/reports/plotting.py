@@ -18,7 +18,7 @@ from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.rcsetup import cycler
 
-from metaopt.reports import outputs
+from metaopt._utils.files import MARK
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers, and three more.
 COLOURS: tuple[str, ...] = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
@@ -167,9 +167,13 @@ def as_file(figure: Figure, suffix: str) -> bytes:
     """A `png` or `pdf` file that holds no date, so that equal figures have equal bytes."""
     fix_layout(figure)
     content = io.BytesIO()
-    metadata = {"Author": outputs.MARK} | ({"CreationDate": None} if suffix == "pdf" else {})
+    metadata = {"Author": MARK} | ({"CreationDate": None} if suffix == "pdf" else {})
     figure.savefig(content, format=suffix, dpi=DPI, metadata=metadata)
     return content.getvalue()
+
+
+def as_files(figure: Figure, name: str) -> dict[str, bytes]:
+    return {f"{name}.{suffix}": as_file(figure, suffix) for suffix in ("png", "pdf")}
 
 
 def has_positive(values: Any) -> bool:

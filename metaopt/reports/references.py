@@ -1,18 +1,20 @@
-"""The reference agents in a figure: a coloured line for each, with its name beside it."""
+"""The reference agents in a figure: a line for each one near the runs, and names at the edge."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 
 from metaopt.analysis.measures import Measure
-from metaopt.reports import plotting
+from metaopt.reports.page import show
 
 # Dark enough for text, and apart from the first colours of the runs' own curves.
 _COLOURS = ("#882255", "#117733", "#997700", "#332288", "#AA4499", "#2A8C84", "#A03A12")
 _UNINFORMED = ("random", "prior")
 _NAMES = {"gittins": "Gittins", "thompson": "Thompson", "ucb": "UCB", "qmdp": "QMDP"}
 _LINE_POINTS = 12
+CAPTION = "Dashed lines are reference agents. An arrow points to one that lies off the axis."
 
 
 def display_name(name: str) -> str:
@@ -25,45 +27,84 @@ def colours(names: Iterable[str]) -> dict[str, str]:
     return coloured | dict.fromkeys(_UNINFORMED, "0.35")
 
 
+def near(axis: Axis, shown: Iterable[float], scores: Mapping[str, float]) -> dict[str, float]:
+    """Those `scores` that are no further from the values `shown` than these are from each other.
+
+    Distances are as on the axis, so scale it first. The runs keep a third of it or more.
+    """
+    values = np.array([*shown], float)
+    places = axis.get_transform().transform(values[np.isfinite(values)])
+    if not places.size or not (span := np.ptp(places)):
+        return dict(scores)
+    return {
+        name: score
+        for name, score in scores.items()
+        if places.min() - span <= axis.get_transform().transform([score])[0] <= places.max() + span
+    }
+
+
 def finish_score_axis(
-    axes: Axes, measure: Measure, shown: Iterable[float], scores: Mapping[str, float]
+    axes: Axes, measure: Measure, shown: Sequence[float], scores: Mapping[str, float]
 ) -> None:
-    """Scale and label the y axis for the values `shown`, and add the reference agents' `scores`.
+    """Label the y axis, once it is scaled for the values `shown`, and add the `scores`.
 
     Call this last, since the names' places depend on the limits of that axis.
     """
     axes.set_ylabel(measure.label)
-    if measure.name == "gap":
-        plotting.scale_errors(axes.yaxis, [*shown, *scores.values()])
     if not scores:
         return
     names, colour_of = sorted(scores, key=scores.__getitem__), colours(scores)
-    for name in names:
-        axes.axhline(scores[name], color=colour_of[name], linestyle="--", linewidth=0.9, zorder=1)
+    for name, score in near(axes.yaxis, shown, scores).items():
+        axes.axhline(score, color=colour_of[name], linestyle="--", linewidth=0.9, zorder=1)
     axes.autoscale_view()
     scaled = axes.yaxis.get_transform().transform
     low, high = scaled(np.array(axes.get_ylim()))
     heights = (scaled(np.array([scores[name] for name in names])) - low) / (high - low)
     points = 72 * axes.get_position().height * axes.figure.get_figheight()  # type: ignore[union-attr]
-    for name, height in zip(names, _spread(heights, _LINE_POINTS / points), strict=True):
+    places = _spread(heights.clip(0, 1), _LINE_POINTS / points)
+    for name, height, place in zip(names, heights, places, strict=True):
+        text, line = display_name(name), None
+        if 0 <= height <= 1:
+            line = {"arrowstyle": "-", "color": colour_of[name], "linewidth": 0.6}
+            line |= {"relpos": (0, 0.5), "shrinkA": 0, "shrinkB": 0}
+        else:
+            text = f"{'↑' if height > 1 else '↓'} {text} {show(scores[name])}"
         axes.annotate(
-            display_name(name),
-            (1, scores[name]),
-            (1.03, height),
-            xycoords=("axes fraction", "data"),
-            textcoords="axes fraction",
+            text,
+            (1, np.clip(height, 0, 1)),
+            (1.03, place),
+            xycoords="axes fraction",
             color=colour_of[name],
             fontsize=8,
             verticalalignment="center",
             parse_math=False,
-            arrowprops={
-                "arrowstyle": "-",
-                "color": colour_of[name],
-                "linewidth": 0.6,
-                "relpos": (0, 0.5),
-                "shrinkA": 0,
-                "shrinkB": 0,
-            },
+            arrowprops=line,
+        )
+
+
+def draw_rows(
+    axes: Axes, first_row: int, scores: Mapping[str, float], close: Iterable[str]
+) -> None:
+    """A row for each agent, in the order of `scores`. Only those `close` may widen the x axis."""
+    colour_of = colours(scores)
+    for name in close:
+        axes.axvline(scores[name], color=colour_of[name], linestyle="--", linewidth=0.6, zorder=1)
+    axes.autoscale_view(scaley=False)
+    low, high = axes.set_xlim(axes.get_xlim())
+    for row, (name, score) in enumerate(scores.items(), first_row):
+        if low <= score <= high:
+            axes.plot(score, row, "D", color=colour_of[name], markersize=5)
+            continue
+        right = score > high
+        axes.text(
+            0.995 if right else 0.005,
+            row,
+            f"{show(score)} →" if right else f"← {show(score)}",
+            transform=axes.get_yaxis_transform(),
+            color=colour_of[name],
+            fontsize=8,
+            horizontalalignment="right" if right else "left",
+            verticalalignment="center",
         )
 
 

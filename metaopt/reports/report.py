@@ -1,12 +1,13 @@
 """The report on whatever some folders hold, or on recorded choices."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from metaopt._utils.checks import UsageError
 from metaopt._utils.files import local_path
+from metaopt.config.conditions import load_conditions
 from metaopt.runs.run import Run
 from metaopt.training import study
 
@@ -23,6 +24,7 @@ def report(
     *,
     output: str | os.PathLike[str] | None = None,
     episodes: int | None = None,
+    tests: Mapping[str, Mapping[str, Any]] | None = None,
     files: str | os.PathLike[str] | None = None,
 ) -> "Findings | Comparison":
     """Write `report.html`, with its figures and numbers, as `metaopt report` does.
@@ -33,6 +35,8 @@ def report(
             replaced, and a file of the same name that metaopt did not write is refused.
         episodes: For the score and the comparisons. By default the score has as many as in
             `evaluate`, and each comparison 500.
+        tests: Conditions under which to score the runs too, by name. Each sets options of the task,
+            or another `task`, as in `{"long": {"horizon": 80}}`. They add to a study's own.
         files: A folder to which the runs' own Python or data files have moved, if they are not
             found without it.
 
@@ -44,6 +48,7 @@ def report(
         >>> found = metaopt.report("runs/coin")
         >>> found.report, found.probe
     """
+    conditions = load_conditions(tests)
     from metaopt.reports import run_report, study_report  # Matplotlib loads slowly.
 
     given = [workdir] if isinstance(workdir, Run | str | os.PathLike) else list(workdir)
@@ -58,11 +63,13 @@ def report(
     if len(given) > 1:
         if not output:
             raise UsageError("Comparing several folders needs --output, a folder for the report.")
-        return study_report.compare_runs([*map(opened, given)], output, episodes)
+        return study_report.compare_runs([*map(opened, given)], output, episodes, conditions)
     (one,) = given
     if not isinstance(one, Run) and (local_path(one) / study.MANIFEST).exists():
-        return study_report.report_study(one, output=output, episodes=episodes, files=files)
-    return run_report.report_run(opened(one), output=output, episodes=episodes)
+        return study_report.report_study(
+            one, output=output, episodes=episodes, tests=conditions, files=files
+        )
+    return run_report.report_run(opened(one), output=output, episodes=episodes, tests=conditions)
 
 
 def report_trials(scores: "TrialScores", output: str | os.PathLike[str]) -> Path:

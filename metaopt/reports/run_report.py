@@ -5,9 +5,11 @@ import os
 from pathlib import Path
 
 from metaopt.config import settings
+from metaopt.config.conditions import Conditions
+from metaopt.evaluation.out_of_distribution import check_runs
 from metaopt.evaluation.scored_run import FrozenRun
 from metaopt.reports import outputs, plotting, scores, sections
-from metaopt.reports.findings import Findings, measure_run
+from metaopt.reports.findings import Findings, measure_run, with_tests
 from metaopt.reports.groups import csv_rows, groups_of
 from metaopt.reports.page import Page
 from metaopt.runs.run import Run
@@ -18,13 +20,15 @@ def report_run(
     *,
     output: str | os.PathLike[str] | None = None,
     episodes: int | None = None,
+    tests: Conditions | None = None,
 ) -> Findings:
     """Write a run's report, by default into its own folder, and return its numbers."""
     own_folder = workdir.path if isinstance(workdir, Run) else workdir
     folder = outputs.check_request(output or own_folder, episodes)
     outputs.check_report(folder)
     run = FrozenRun(workdir)
-    results = measure_run(run, episodes)
+    check_runs([run], tests or {})
+    results = with_tests(measure_run(run, episodes), run, tests or {}, episodes)
     return dataclasses.replace(results, report=_write_page(run, results, folder))
 
 
@@ -48,6 +52,8 @@ def _add_answer(page: Page, results: Findings) -> None:
     lost = [str(entry.seed) for entry in seeds if entry.nan]
     if seeds:
         page.answer(scores.headline(results))
+    if results.size:
+        page.paragraph(f"The agent has {results.size}.")
     if steps < total:
         text = f"Unfinished: at step {steps:,} of {total:,} ({steps / total:.0%})."
         if seeds:

@@ -102,18 +102,21 @@ def _note(entry: SeedEntry) -> str:
     return f"{entry.diverged} episodes diverged" if entry.diverged else ""
 
 
+def how_many_episodes(groups: Sequence[Group]) -> str:
+    episodes = " or ".join(f"{n:,}" for n in sorted({g.results.episodes or 0 for g in groups}))
+    return f"Each seed is scored on {episodes} episodes that training has not seen."
+
+
 def add_study_scores(page: Page, groups: Sequence[Group]) -> None:
     page.heading("Scores")
     captions = " ".join(dict.fromkeys(group.measure.caption for group in groups))
-    episodes = " or ".join(f"{n:,}" for n in sorted({g.results.episodes or 0 for g in groups}))
-    sentences = [
-        f"Each seed is scored on {episodes} episodes that training has not seen.",
-        captions,
-    ]
+    sentences = [how_many_episodes(groups), captions]
     if any(group.results.references for group in groups):
         sentences.append("Reference agents are in brackets.")
     if any(len(group.seeds) > 1 for group in groups):
         sentences.append(_INTERVAL_METHOD)
+    if any(group.sizes for group in groups):
+        sentences.append("A memory's size is the count of numbers that it carries between steps.")
     if any(group.bounds for group in groups):
         sentences.append("Where the optimal value is only bounded, so is the median seed's gap.")
     page.paragraph(" ".join(sentences))
@@ -137,43 +140,43 @@ def add_table(page: Page, groups: Sequence[Group]) -> None:
             iqm, low, high, _ = group.estimate
             spread = [show_range(low, high), group.counted] if several else ["", ""]
             bounds = show_range(*group.bounds) if group.bounds else ""
-            rows.append([title, group.name, measure, iqm, *spread, bounds, progress])
+            sizes = [f"{size:,}" for size in group.sizes] or ["", ""]
+            rows.append([title, group.name, measure, iqm, *spread, bounds, *sizes, progress])
         for name, entry in shared_references(task).items():
             bounds = _bounds(entry) if any(group.bounds for group in task) else ""
             agent = f"({display_name(name)})"
-            rows.append([title, agent, measure, entry.value, "", "", bounds, ""])
+            rows.append([title, agent, measure, entry.value, "", "", bounds, "", "", ""])
     header = ["task", "agent", "measure", "interquartile mean" if several else "score"]
-    page.table([*header, "95% interval", "seeds", _BOUNDS, "steps"], rows)
+    header += ["95% interval", "seeds", _BOUNDS, "parameters", "memory size", "steps"]
+    page.table(header, rows)
 
 
-def add_intervals(page: Page, groups: Sequence[Group]) -> None:
+def add_intervals(page: Page, groups: Sequence[Group], name: str = "comparison") -> None:
     tasks = by_task(groups)
-    height = 1.0 + 0.24 * max(len(task) + len(baselines(task)) for task in tasks)
+    height = 0.8 + 0.3 * max(len(task) + len(baselines(task)) for task in tasks)
     figure, panels = plotting.panels(len(tasks), height, columns=2)
     for axes, task in zip(panels, tasks, strict=True):
-        _draw_task(axes, task)
+        _draw_task(axes, task, groups)
     plotting.shared_legend(figure)
     caption = f"{seeds.how_scores_are_drawn(groups)} {seeds.which_way_is_better(groups)}"
     if any(map(baselines, tasks)):
-        caption += " Diamonds are reference agents."
-    page.figure("comparison", figure, caption)
+        caption += " Diamonds are reference agents. An arrow points to one that lies off the axis."
+    page.figure(name, figure, caption)
 
 
-def _draw_task(axes: Axes, task: Sequence[Group]) -> None:
-    scores, shown = baselines(task), []
+def _draw_task(axes: Axes, task: Sequence[Group], everyone: Sequence[Group]) -> None:
+    shown: list[float] = []
     for row, group in enumerate(task):
-        seeds.draw_seeds(axes, row, group.values, group.estimate, "C0")
+        seeds.draw_seeds(axes, row, group.values, group.estimate, curves.look(group, everyone)[0])
         shown += group.values.tolist()
         if group.bounds:
-            axes.plot(group.bounds, [row + 0.3] * 2, "k|-", linewidth=0.8, label=_BOUNDS)
+            axes.plot(group.bounds, [row - 0.3] * 2, "k|:", linewidth=0.8, label=_BOUNDS)
             shown += group.bounds
-    names, colours = sorted(scores, key=scores.__getitem__), references.colours(scores)
-    for row, name in enumerate(names, len(task)):
-        axes.plot(scores[name], row, "D", color=colours[name], markersize=5)
-        axes.axvline(scores[name], color=colours[name], linestyle="--", linewidth=0.6, zorder=1)
-    seeds.label_rows(axes, [group.name for group in task] + [*map(display_name, names)])
-    for tick, name in zip(axes.get_yticklabels()[len(task) :], names, strict=True):
+    shown = seeds.frame_intervals(axes.xaxis, shown, task[0].measure.name == "gap")
+    scores = dict(sorted(baselines(task).items(), key=lambda item: item[1]))
+    references.draw_rows(axes, len(task), scores, references.near(axes.xaxis, shown, scores))
+    seeds.label_rows(axes, [group.name for group in task] + [*map(display_name, scores)])
+    colours = references.colours(scores)
+    for tick, name in zip(axes.get_yticklabels()[len(task) :], scores, strict=True):
         tick.set_color(colours[name])
     axes.set(title=plotting.literal(task[0].task_title), xlabel=task[0].measure.label)
-    if task[0].measure.name == "gap":
-        plotting.scale_errors(axes.xaxis, [*shown, *scores.values()])

@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.lines import Line2D
 
 from metaopt.analysis import statistics
 from metaopt.evaluation.results import STAGES
@@ -14,6 +16,15 @@ from metaopt.reports.page import Page, show, show_range
 from metaopt.reports.plotting import SEEDS_FOR_BANDS
 
 STAGE_LABELS = dict(zip(STAGES, ("untrained", "trained"), strict=True))
+INTERVAL = "interval"  # The id of such a line in a figure.
+SEED_DOTS: dict[str, Any] = {
+    "marker": "o",
+    "linestyle": "",
+    "markersize": 3,
+    "markeredgewidth": 0,
+    "alpha": 0.55,
+}
+_BESIDE = 0.2  # Of a row's height.
 
 
 class SeedColumns:
@@ -73,7 +84,7 @@ def draw_stages(
             values = group.numbers(path.format(stage=stage))
             draw_seeds(axes, row + shift, values, summary(values), colour, STAGE_LABELS[stage])
             shown += values.tolist()
-    plotting.scale_errors(axes.xaxis, shown)
+    frame_intervals(axes.xaxis, shown, is_error=True)
 
 
 def draw_seeds(
@@ -85,15 +96,42 @@ def draw_seeds(
     label: str = "",
 ) -> None:
     """Some seeds' values along one row, with their interquartile mean or their median."""
-    interval, many = (summary.low, summary.high), summary.count >= SEEDS_FOR_BANDS
-    if many and isinstance(summary, statistics.Spread):  # Its quantiles stand for the seeds.
-        axes.plot(interval, [row] * 2, color=colour)
-    elif summary.count > 1:
-        if many:
-            shading: dict = {"linewidth": 6, "alpha": 0.3, "solid_capstyle": "butt"}
-            axes.plot(interval, [row] * 2, color=colour, **shading)
-        axes.plot(values, [row] * len(values), "|", color=colour, markersize=8)
+    if summary.count > 1:
+        # Only the interval is a line, and the seeds keep off it, so that none looks like its end.
+        axes.plot(values, [row + _BESIDE] * len(values), color=colour, **SEED_DOTS)
+    if isinstance(summary, statistics.Estimate) or summary.count >= SEEDS_FOR_BANDS:
+        draw_interval(axes, "x", row, summary.low, summary.high, colour)
     axes.plot(summary[0], row, "o", color=colour, markersize=5.5, label=label or None)
+
+
+def draw_interval(
+    axes: Axes, along: str, place: float, low: float, high: float, colour: str
+) -> None:
+    """A bar with caps. It leaves the limits alone: `frame_intervals` makes room for it."""
+    if not np.isfinite([low, high]).all():
+        return
+    points = ([low, high], [place] * 2) if along == "x" else ([place] * 2, [low, high])
+    cap = "|" if along == "x" else "_"
+    axes.add_artist(Line2D(*points, color=colour, linewidth=1.3, marker=cap, gid=INTERVAL))
+
+
+def frame_intervals(axis: Axis, values: Sequence[float], is_error: bool) -> list[float]:
+    """Scale an axis for the seeds' `values` and the intervals, and return all that it then holds.
+
+    An error's interval may reach below 0, where no logarithm can follow. Its bar then runs off the
+    axis with no cap.
+    """
+    axes, along = axis.axes, int(axis is axis.axes.yaxis)
+    bars = [line.get_xydata() for line in axes.lines if line.get_gid() == INTERVAL]
+    points = np.reshape(bars, (-1, 2))
+    present = np.array([x for x in values if np.isfinite(x)])
+    if is_error and present.size:
+        plotting.scale_errors(axis, present)
+        lowest = present.min() / 3 if axis.get_scale() == "log" else min(present.min(), 0)
+        points[:, along] = np.maximum(points[:, along], lowest)
+    axes.update_datalim(points)
+    axes.autoscale_view()
+    return [*present, *points[:, along]]
 
 
 def label_rows(axes: Axes, names: Sequence[str]) -> None:
@@ -109,10 +147,10 @@ def how_scores_are_drawn(groups: Sequence[Group]) -> str:
     most = max(len(group.seeds) for group in groups)
     if most == 1:
         return "Each large dot is the score of a run's only seed."
-    text = "A large dot is the interquartile mean over seeds, and small marks are single seeds."
-    if most >= SEEDS_FOR_BANDS:
-        text += f" With {SEEDS_FOR_BANDS} or more seeds, shading shows its 95% interval."
-    return text
+    return (
+        "A large dot is the interquartile mean over seeds, and its bar the 95% interval, which has "
+        "no cap where it runs off the axis. Small dots are single seeds."
+    )
 
 
 def which_way_is_better(groups: Sequence[Group]) -> str:

@@ -10,11 +10,19 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from metaopt._utils.checks import UsageError
 from metaopt._utils.files import local_path, to_json
 from metaopt.analysis.statistics import Estimate
+from metaopt.config.conditions import Conditions, load_conditions
+from metaopt.evaluation.out_of_distribution import check_runs
 from metaopt.evaluation.results import Json
 from metaopt.evaluation.scored_run import FrozenRun
 from metaopt.reports import outputs, plotting, scores, sections
-from metaopt.reports.findings import FORMAT_VERSION, Findings, measure_member, measure_run
-from metaopt.reports.groups import Group, csv_rows, groups_of, recipe_of
+from metaopt.reports.findings import (
+    FORMAT_VERSION,
+    Findings,
+    measure_member,
+    measure_run,
+    with_tests,
+)
+from metaopt.reports.groups import Group, by_test, csv_rows, groups_of, recipe_of
 from metaopt.reports.page import Page, results_text
 from metaopt.reports.section import Depth
 from metaopt.runs import manifests
@@ -36,6 +44,8 @@ class GroupScore(NamedTuple):
     measure: str
     estimate: Estimate
     seeds: int
+    parameters: int | None = None
+    memory_size: int | None = None
 
     def to_json(self) -> Json:
         data = self._asdict()
@@ -61,6 +71,7 @@ class Comparison:
 
     Attributes:
         scores: The interquartile mean over seeds of each run, or of each setting of its sweep.
+        test_scores: The same under each test condition, by its name.
         study: The study's name, if the runs are one.
         changes: The settings by which that study departs from its file.
         report: The HTML file, once it is written.
@@ -68,9 +79,17 @@ class Comparison:
 
     runs: Sequence[MeasuredRun]
     scores: Sequence[GroupScore] = ()
+    test_scores: Mapping[str, Sequence[GroupScore]] = dataclasses.field(default_factory=dict)
     study: str | None = None
     changes: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     report: Path | None = None
+
+    @classmethod
+    def of(
+        cls, runs: Sequence[MeasuredRun], groups: Sequence[Group], **fields: Any
+    ) -> "Comparison":
+        tested = {name: _scores(some) for name, some in by_test(groups).items()}
+        return cls(runs=runs, scores=_scores(groups), test_scores=tested, **fields)
 
     @property
     def unfinished(self) -> list[MeasuredRun]:
@@ -82,6 +101,8 @@ class Comparison:
 
     def to_json(self) -> Json:
         data: Json = {"format": FORMAT_VERSION, "scores": [one.to_json() for one in self.scores]}
+        if tested := self.test_scores.items():
+            data["test_scores"] = {name: [one.to_json() for one in some] for name, some in tested}
         data |= {} if self.study is None else {"study": self.study, "changes": self.changes}
         data["runs"] = [run.to_json() for run in self.runs]
         return data | ({"report": str(self.report)} if self.report else {})
@@ -104,7 +125,10 @@ class Comparison:
 
 
 def compare_runs(
-    workdirs: Sequence[Run | Folder], output: Folder, episodes: int | None = None
+    workdirs: Sequence[Run | Folder],
+    output: Folder,
+    episodes: int | None = None,
+    tests: Conditions | None = None,
 ) -> Comparison:
     """Write into `output` a report that compares some run folders, and return its numbers."""
     folder = outputs.check_request(output, episodes)
@@ -113,14 +137,17 @@ def compare_runs(
     paths = [run.path.resolve() for run in opened]
     if len(set(paths)) < len(paths):
         raise UsageError("The same run folder is given twice.")
+    check_runs(opened, tests or {})
     page, measured, groups = Page(f"Comparison of {len(opened)} runs"), [], []
     for run, label in zip(opened, _shortest_names(paths), strict=True):
-        results = measure_run(run, episodes, Depth.COMPARISON)
+        results = with_tests(
+            measure_run(run, episodes, Depth.COMPARISON), run, tests or {}, episodes
+        )
         measured.append(MeasuredRun(label, results))
         recipe = recipe_of(run.experiment)
         title = label if recipe in label else f"{recipe} ({label})"
         groups += groups_of(run, results, label, title=title)
-    return _write_page(page, folder, Comparison(runs=measured, scores=_scores(groups)), groups)
+    return _write_page(page, folder, Comparison.of(measured, groups), groups)
 
 
 def _shortest_names(paths: Sequence[Path]) -> list[str]:
@@ -136,18 +163,27 @@ def report_study(
     *,
     output: Folder | None = None,
     episodes: int | None = None,
+    tests: Conditions | None = None,
     files: Folder | None = None,
     keep_if_current: bool = False,
 ) -> Comparison:
     """Write a study's report, however far it has run, and return its numbers.
 
     Args:
+        tests: Conditions beside the study's own, or in the place of those with the same names.
         files: A folder to which the runs' own Python or data files have moved.
         keep_if_current: Write nothing if the folder's report already shows these numbers.
     """
     folder = outputs.check_request(output or workdir, episodes)
     outputs.check_report(folder)
     study, measured, groups = read_study(workdir), [], []
+    if tests:
+        paths = [local_path(workdir) / member.folder for member in study.members]
+        check_runs((Run(x, files=files) for x in paths if (x / manifests.FILE).exists()), tests)
+    own = load_conditions(study.tests, local_path(workdir))
+    if files is not None:
+        own = {name: condition.moved_to(local_path(files)) for name, condition in own.items()}
+    tests = {**own, **(tests or {})}
     for member in study.members:
         path = local_path(workdir) / member.folder
         config = member.experiment
@@ -156,12 +192,10 @@ def report_study(
         )
         if (path / manifests.FILE).exists():
             run = FrozenRun(Run(path, files=files))
-            results = measure_member(run, episodes, study.header.analyse, keep=output is None)
+            results = measure_member(run, episodes, study.header.analyse, output is None, tests)
             groups += groups_of(run, results, member.label, member.grid)
         measured.append(MeasuredRun(member.label, results, member.grid, member.folder))
-    summary = Comparison(
-        study=study.name, changes=study.changes, runs=measured, scores=_scores(groups)
-    )
+    summary = Comparison.of(measured, groups, study=study.name, changes=study.changes)
     if keep_if_current and _is_current(folder, summary):
         return dataclasses.replace(summary, report=folder / "report.html")
     page = Page(study.header.title)
@@ -177,7 +211,7 @@ def report_study(
 
 def _scores(groups: Sequence[Group]) -> list[GroupScore]:
     return [
-        GroupScore(g.task, g.label, g.grid, g.measure.name, g.estimate, len(g.seeds))
+        GroupScore(g.task, g.label, g.grid, g.measure.name, g.estimate, len(g.seeds), *g.sizes)
         for g in groups
     ]
 
@@ -217,7 +251,7 @@ def _add_notes(page: Page, measured: Sequence[MeasuredRun]) -> None:
     """Each remark once, with the experiments that it is about."""
     about: dict[str, dict[str, None]] = {}
     for run in measured:
-        for note in (*run.findings.notes, *run.findings.left_out):
+        for note in (*run.findings.notes, *run.findings.left_out, *run.findings.untested):
             about.setdefault(note, {})[run.findings.title] = None
     if about:
         page.heading("Notes")

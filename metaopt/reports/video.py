@@ -16,7 +16,7 @@ import numpy as np
 
 from metaopt._utils.checks import UsageError
 from metaopt._utils.extras import require
-from metaopt._utils.files import PARTIAL_SUFFIX
+from metaopt._utils.files import MARK, PARTIAL_SUFFIX
 from metaopt.envs.control.locomotion import Locomotion
 from metaopt.envs.control.pendulum import Pendulum
 from metaopt.envs.mjcf import MjcfEnv
@@ -78,7 +78,7 @@ def _encode(ffmpeg: str, frames: Iterable[np.ndarray], rate: float, path: Path) 
     source = f"-f rawvideo -pix_fmt rgb24 -s {WIDTH}x{HEIGHT} -r {rate:.4f} -i -"
     target = "-vcodec libx264 -pix_fmt yuv420p -f mp4 -movflags +faststart -y"
     command = [ffmpeg, "-loglevel", "error", *source.split(), *target.split()]
-    command += ["-metadata", f"comment={outputs.MARK}", str(partial)]
+    command += ["-metadata", f"comment={MARK}", str(partial)]
     try:
         with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.PIPE) as process:
             assert process.stdin is not None

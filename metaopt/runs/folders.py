@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from metaopt._utils.checks import UsageError
-from metaopt._utils.files import PARTIAL_SUFFIX
+from metaopt._utils.files import PARTIAL_SUFFIX, is_marked
 from metaopt.config.experiment import Experiment
 from metaopt.runs import (
     checkpoints,
@@ -27,7 +27,14 @@ _HARMLESS = (
     *("*.log", "*.log.*", "*.out", "*.err", "*.pid", "*.[oe][0-9]*", "*stdout*", "*stderr*"),
     *("log", "logs", "log.txt", "*[._-]log.txt", "out.txt", "output.txt", "wandb", "mlruns"),
 )
-DERIVED = ("evaluation.json", "summary.png")  # What `metaopt train` adds at the end.
+
+
+def remove_results(path: Path) -> None:
+    """What `metaopt train` adds at the end. An older folder may hold the user's own PDF."""
+    for name in "evaluation.json", "summary.png":
+        (path / name).unlink(missing_ok=True)
+    if is_marked(path / "summary.pdf"):
+        (path / "summary.pdf").unlink()
 
 
 def stored_manifest(path: Path) -> Manifest | None:
@@ -79,6 +86,6 @@ def create(
         raise locks.InUse(f"Another process has just trained in {path}. Run the command again.")
     for folder in (checkpoints.FOLDER, snapshots.FOLDER, tensorboard.FOLDER):
         shutil.rmtree(path / folder, ignore_errors=True)
-    for name in (metric_log.FILE, *DERIVED):
-        (path / name).unlink(missing_ok=True)
+    (path / metric_log.FILE).unlink(missing_ok=True)
+    remove_results(path)
     return manifests.write(path, manifest, experiment, total_steps, files)

@@ -249,8 +249,7 @@ class _Trainer:
 
         def write() -> Manifest:
             if config != run.experiment:
-                for name in folders.DERIVED:
-                    (self.path / name).unlink(missing_ok=True)
+                folders.remove_results(self.path)
             return manifests.write(self.path, run.manifest, config, total_steps, self.files)
 
         return Run.known(self.path, hosts.on_leader(write), config, run.env)

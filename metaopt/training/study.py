@@ -14,6 +14,7 @@ from metaopt._utils import checks
 from metaopt._utils.checks import UsageError
 from metaopt._utils.files import local_path, to_json
 from metaopt.config import catalogue, settings
+from metaopt.config.conditions import Conditions, load_conditions
 from metaopt.config.experiment import Experiment
 from metaopt.config.settings import Settings
 from metaopt.runs import user_files
@@ -59,6 +60,7 @@ class Study:
     header: Header
     changes: Mapping[str, Any]
     members: tuple[Member, ...]
+    tests: Conditions = dataclasses.field(default_factory=dict)
 
 
 class StoredMember(NamedTuple):
@@ -77,6 +79,7 @@ class StoredStudy(NamedTuple):
     members: tuple[StoredMember, ...]
     first_format: int = 2  # That of run folders when the study began.
     kept: Mapping[str, Settings] | None = None  # By folder, as in a run's manifest.
+    tests: Mapping[str, Settings] | None = None  # Their files are as seen from the study's folder.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -143,6 +146,7 @@ def load_study(
     tables = content.pop("runs", None)
     if not (tables and isinstance(tables, list) and all(isinstance(t, dict) for t in tables)):
         raise UsageError(f"{path} is not a study: it has no [[runs]] table.")
+    tests = load_conditions(content.pop("tests", None), path.parent)
     header = settings.build(Header, {"title": path.stem} | content)
     blocks = [settings.build(_Block, table, "runs.") for table in tables]
 
@@ -164,7 +168,7 @@ def load_study(
             )
         seen.add(member.folder.lower())
     changes |= {} if preset is None else {"preset": preset}
-    return Study(name=path.stem, header=header, changes=changes, members=members)
+    return Study(name=path.stem, header=header, changes=changes, members=members, tests=tests)
 
 
 def _grid(block: _Block, changes: Settings) -> dict[str, tuple]:
@@ -197,8 +201,10 @@ def _members(
         yield Member(folder=f"runs/{name}", label=label, grid=point, experiment=experiment)
 
 
-def manifest_text(study: Study, first_format: int, kept: Mapping[str, Settings]) -> str:
-    """The content of a study folder's `study.json`, which names files without their folders."""
+def manifest_text(
+    study: Study, folder: Path, first_format: int, kept: Mapping[str, Settings]
+) -> str:
+    """The content of a study folder's `study.json`, which holds no full path of the runs' files."""
 
     def portable(flat: Settings) -> Settings:
         return user_files.portable(flat, user_files.named(flat))
@@ -213,6 +219,7 @@ def manifest_text(study: Study, first_format: int, kept: Mapping[str, Settings])
         "members": list(map(member, study.members)),
         "first_format": first_format,
         "kept": dict(kept),
+        "tests": {name: condition.to_json(folder) for name, condition in study.tests.items()},
     }
     return to_json({"format": MANIFEST_VERSION} | parts, indent=1) + "\n"
 

@@ -62,7 +62,7 @@ def run_study(
         edited = _check(study, path, harmless_edit)
         if study.header.accelerator and jax.default_backend() == "cpu" and not study.changes:
             _LOG.warning("This study is sized for accelerators. --seeds and --set scale it down.")
-        _join(path, manifest_text(study, first_format, kept))
+        _join(path, manifest_text(study, path, first_format, kept))
         for member in edited:
             with _claim(member.folder, path, wait=True):
                 _accept_edit(member, path)

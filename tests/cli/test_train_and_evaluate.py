@@ -32,6 +32,7 @@ def test_train_gives_the_gap_of_each_seed_and_a_plot(trained):
     for entry in result["seeds"]:
         assert 0 < 10 * entry["gap_stderr"] < entry["gap"] < result["references"]["prior"]["gap"]
     assert (workdir / "summary.png").read_bytes().startswith(b"\x89PNG")
+    assert (workdir / "summary.pdf").read_bytes().startswith(b"%PDF")
     assert evaluate(workdir) == result
 
 

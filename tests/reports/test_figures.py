@@ -13,11 +13,12 @@ from matplotlib.text import Text
 from metaopt.analysis.measures import GREEDY_RETURN, Measure
 from metaopt.analysis.probe import Probe
 from metaopt.config.catalogue import load_experiment
-from metaopt.evaluation.results import Entry, Evaluation, SeedEntry
+from metaopt.evaluation.results import ConditionEvaluation, Entry, Evaluation, SeedEntry
 from metaopt.reports import certificate, curves, grids, plotting, scores
 from metaopt.reports.groups import by_task, recipe_of, split_by_sweep
 from metaopt.reports.page import Page
 from metaopt.reports.sections import beliefs, convergence, training
+from metaopt.reports.sections.out_of_distribution import OutOfDistribution
 
 GAP = Measure(name="gap", unit="reward", discounted=True)
 REFERENCES = {"optimal": 0.0, "gittins": 0.0063, "qmdp": 0.0064, "ucb": 0.47, "random": 1.45}
@@ -87,7 +88,13 @@ def test_reference_agents_are_named_on_the_plot_in_their_own_colours(page):
     plotting.fix_layout(figure)
     figure.draw_without_rendering()
     (axes,) = figure.axes
-    assert [text.get_text() for text in axes.texts] == ["Gittins", "QMDP", "UCB", "random"]
+    assert [text.get_text() for text in axes.texts] == [
+        "Gittins",
+        "QMDP",
+        "↑ UCB 0.47",
+        "↑ random 1.45",
+    ]
+    assert 0 < axes.get_ylim()[0] < 0.0063 and 0.03 < axes.get_ylim()[1] < 0.04
     assert len({text.get_color() for text in axes.texts}) == 4 and not overlapping(axes.texts)
     assert figure.legends[0].get_texts()[0].get_text() == "fast"
 
@@ -131,7 +138,75 @@ def test_a_metric_that_is_always_zero_gets_no_panel(page):
 def test_a_gap_of_zero_or_less_stays_in_view(page):
     scores.add_intervals(page, [group([-1e-4, 0.0, 0.1])])
     low, high = page.figures["comparison"].axes[0].get_xlim()
-    assert low < -1e-4 and high > 1.45
+    assert low < -1e-4 and high > 0.1
+
+
+def bars(axes):
+    return [line.get_xydata() for line in axes.lines if line.get_gid() == "interval"]
+
+
+def test_a_comparison_draws_intervals_and_names_far_references_at_the_edge(page):
+    groups = [group([0.010, 0.011, 0.012]), group([0.02, 0.021], grid={"network.width": 2})]
+    scores.add_intervals(page, groups)
+    (axes,) = page.figures["comparison"].axes
+    for row, (bar, one) in enumerate(zip(bars(axes), groups, strict=True)):
+        assert bar.tolist() == [[one.estimate.low, row], [one.estimate.high, row]]
+    dots = [line for line in axes.lines if len(line.get_xdata()) == 3]
+    assert [(line.get_marker(), 0 in line.get_ydata()) for line in dots] == [("o", False)]
+    low, high = axes.get_xlim()
+    assert 0 < low < 0.0063 and groups[1].estimate.high < high < 0.03
+    assert [text.get_text() for text in axes.texts] == ["0.47 →", "1.45 →"]
+
+
+def test_an_interval_below_zero_runs_off_a_logarithmic_axis(page):
+    scores.add_intervals(page, [wide := group([0.001, 0.1])])
+    (axes,) = page.figures["comparison"].axes
+    low, high = axes.get_xlim()
+    assert axes.get_xscale() == "log" and bars(axes)[0][0, 0] < 0
+    assert 1e-4 < low < 0.001 and high > wide.estimate.high
+
+
+def test_a_sweep_draws_an_interval_at_each_value(page):
+    groups = [group([x, x + 0.1], grid={"network.width": x}) for x in (1, 2)]
+    grids.add_figures(page, groups)
+    (axes,) = page.figures["sweep_1"].axes
+    ends = [[[x, g.estimate.low], [x, g.estimate.high]] for x, g in enumerate(groups, 1)]
+    assert [bar.tolist() for bar in bars(axes)] == ends and axes.get_ylim()[1] > ends[1][1][1]
+
+
+def test_final_scores_sit_on_their_curves(page):
+    def dots():
+        lines = page.figures["learning_curves"].axes[0].lines
+        found = {x.get_color(): x.get_xydata().tolist() for x in lines if x.get_marker() == "o"}
+        return {colour: points for colour, points in found.items() if points}
+
+    curves.add_learning_curves(page, [group([x], grid={"network.width": x}) for x in (1, 2)])
+    assert dots() == {plotting.COLOURS[0]: [[300, 1]], plotting.COLOURS[1]: [[300, 2]]}
+
+    curves.add_learning_curves(page, [group([1.0], measure=GREEDY_RETURN, metric="return")])
+    assert not dots()
+
+    unmonitored = group([0.1], measure=Measure(name="gap", unit="nats"), metric="log_loss")
+    unmonitored.seeds[0].others["log_loss"] = 11.0
+    curves.add_learning_curves(page, [unmonitored])
+    assert dots() == {plotting.COLOURS[0]: [[300, 11]]}
+
+
+def test_the_gap_at_each_step_is_undiscounted_and_marks_the_training_horizon(page):
+    trained = group([0.1])
+    seeds = [dataclasses.replace(trained.seeds[0], gap_per_step=np.array([4, 1, 1.0]))]
+    long = ConditionEvaluation(
+        **vars(trained.results) | {"seeds": seeds},
+        condition={"horizon": 3},
+        horizon=3,
+        training_horizon=2,
+        discount=0.5,
+    )
+    results = dataclasses.replace(trained.results, tests={"long": long})
+    OutOfDistribution().draw_study(page, [dataclasses.replace(trained, results=results)])
+    curve, mark = page.figures["test_steps_long"].axes[0].lines
+    assert curve.get_xydata().tolist() == [[1, 4], [2, 2], [3, 4]]
+    assert (mark.get_label(), *mark.get_xdata()) == ("training horizon", 2, 2)
 
 
 def test_a_bounded_gap_is_an_interval(page):

@@ -6,7 +6,9 @@ from matplotlib.figure import Figure
 
 from metaopt import report
 from metaopt._utils.checks import UsageError
+from metaopt.reports import outputs, plotting
 from metaopt.reports.page import Page
+from metaopt.runs import folders
 
 RESULTS = {"format": 1, "experiment": "coin"}
 ROWS = [{"task": "coin", "measure": "gap", "episodes": 5, "agent": "network"}]
@@ -63,6 +65,21 @@ def test_our_own_report_is_replaced_also_with_unmarked_figures(tmp_path):
     page.write_bytes(first[page].replace(*map(base64.b64encode, (first[png], png.read_bytes()))))
     write(tmp_path)
     assert contents(tmp_path) == first
+
+
+def test_a_pdf_has_its_fonts_and_no_date_and_is_known_at_any_size(tmp_path):
+    with plotting.style():
+        content = plotting.as_file(small_figure(), "pdf")
+    assert b"/FontFile2" in content and b"/Type3" not in content and b"Date" not in content
+    (tmp_path / "large.pdf").write_bytes(content[:9] + bytes(2**23) + content[9:])
+    assert outputs.is_replaceable(tmp_path / "large.pdf")
+
+
+def test_only_our_own_summary_pdf_goes_when_a_run_changes(tmp_path):
+    for content, stays in (unmarked("pdf"), True), (plotting.as_file(small_figure(), "pdf"), False):
+        (tmp_path / "summary.pdf").write_bytes(content)
+        folders.remove_results(tmp_path)
+        assert (tmp_path / "summary.pdf").exists() == stays
 
 
 def test_a_report_is_refused_before_any_run_is_opened(tmp_path):

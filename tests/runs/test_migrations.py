@@ -42,7 +42,7 @@ def test_the_runs_that_an_old_study_has_not_begun_get_its_pins(project, payoff_w
     Path("study.toml").write_text('[[runs]]\nexperiments = ["own.toml"]')
     study = load_study("study.toml")
     Path("out").mkdir()
-    Path("out/study.json").write_text(manifest_text(study, 3, {}))
+    Path("out/study.json").write_text(manifest_text(study, Path("out"), 3, {}))
     make_old(Path("out/study.json"), 1)
     for _ in range(2):
         assert run_study(study, Path("out")) == []
