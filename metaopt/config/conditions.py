@@ -32,14 +32,11 @@ class Condition:
 
     def moved_to(self, folder: Path) -> "Condition":
         """With those of its files that are gone taken from `folder`."""
-        gone = {
-            p: file for p, file in catalogue.named_files(self.flat).items() if not file.exists()
-        }
-        moved = {
-            p: catalogue.with_file(p, self.flat[p], folder.resolve() / file.name)
-            for p, file in gone.items()
-        }
-        return Condition(self.flat | moved)
+        flat = dict(self.flat)
+        for path, file in catalogue.named_files(flat).items():
+            if not file.exists():
+                flat[path] = catalogue.with_file(path, flat[path], folder.resolve() / file.name)
+        return Condition(flat)
 
     def to_json(self, folder: Path | None = None) -> Settings:
         """As a user writes it, with files as seen from `folder`, or else by their last names."""

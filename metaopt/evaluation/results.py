@@ -130,9 +130,8 @@ class Evaluation:
 
     def by_swept_value(self) -> list[Self]:
         """One result for each setting of the run's sweep. Only such seeds may be summarised."""
-        return [
-            self._with(dict(x)) for x in dict.fromkeys(tuple(e.swept.items()) for e in self.seeds)
-        ]
+        distinct = dict.fromkeys(tuple(entry.swept.items()) for entry in self.seeds)
+        return [self._with(dict(swept)) for swept in distinct]
 
     def _with(self, swept: Mapping[str, float]) -> Self:
         seeds = [entry for entry in self.seeds if entry.swept == swept]

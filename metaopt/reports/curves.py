@@ -39,9 +39,7 @@ def add_learning_curves(page: Page, groups: Sequence[Group]) -> None:
     sentences = ["Learning curves.", how_seeds_are_drawn(groups)]
     sentences += dict.fromkeys(measure.caption for measure in measures)
     if any(task[0].measure.greedy for task in tasks):
-        sentences.append(
-            "The final scores take the most likely action, so they are not drawn here."
-        )
+        sentences.append("Final scores use the most likely action, so they are not drawn here.")
     if any(map(_references, tasks)):
         sentences.append(references.CAPTION)
     page.figure("learning_curves", draw_learning_curves(tasks), " ".join(filter(None, sentences)))

@@ -139,7 +139,10 @@ def _add_curves(page: Page, groups: Sequence[Group]) -> None:
         shown = [group for task in tasks for group in task]
         sentences = [f"The score as {path} varies.", seeds.how_scores_are_drawn(shown)]
         if any(path not in group.grid for group in shown):
-            sentences.append("A solid level line is a run that lacks this setting.")
+            sentences.append(
+                "A solid level line is a run that lacks this setting. Thin lines beside it are its "
+                "seeds, and a band is its interval."
+            )
         if any(map(baselines, tasks)):
             sentences.append(references.CAPTION)
         sentences.append(seeds.which_way_is_better(shown))

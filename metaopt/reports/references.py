@@ -28,19 +28,16 @@ def colours(names: Iterable[str]) -> dict[str, str]:
 
 
 def near(axis: Axis, shown: Iterable[float], scores: Mapping[str, float]) -> dict[str, float]:
-    """Those `scores` that are no further from the values `shown` than these are from each other.
+    """Those `scores` that are no further from the values `shown` than half the range of these.
 
-    Distances are as on the axis, so scale it first. The runs keep a third of it or more.
+    Distances are as on the axis, so scale it first. The runs keep half of it or more.
     """
     values = np.array([*shown], float)
     places = axis.get_transform().transform(values[np.isfinite(values)])
-    if not places.size or not (span := np.ptp(places)):
+    if not places.size or not (reach := np.ptp(places) / 2):
         return dict(scores)
-    return {
-        name: score
-        for name, score in scores.items()
-        if places.min() - span <= axis.get_transform().transform([score])[0] <= places.max() + span
-    }
+    low, high, scaled = places.min() - reach, places.max() + reach, axis.get_transform().transform
+    return {name: score for name, score in scores.items() if low <= scaled([score])[0] <= high}
 
 
 def finish_score_axis(

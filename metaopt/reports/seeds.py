@@ -96,10 +96,12 @@ def draw_seeds(
     label: str = "",
 ) -> None:
     """Some seeds' values along one row, with their interquartile mean or their median."""
-    if summary.count > 1:
-        # Only the interval is a line, and the seeds keep off it, so that none looks like its end.
+    is_estimate = isinstance(summary, statistics.Estimate)
+    has_quantiles = not is_estimate and summary.count >= SEEDS_FOR_BANDS
+    if summary.count > 1 and not has_quantiles:
+        # The seeds keep off the row's line, so that none looks like the end of an interval.
         axes.plot(values, [row + _BESIDE] * len(values), color=colour, **SEED_DOTS)
-    if isinstance(summary, statistics.Estimate) or summary.count >= SEEDS_FOR_BANDS:
+    if is_estimate or has_quantiles:
         draw_interval(axes, "x", row, summary.low, summary.high, colour)
     axes.plot(summary[0], row, "o", color=colour, markersize=5.5, label=label or None)
 

@@ -103,17 +103,19 @@ def _gaps(group: Group) -> np.ndarray:
 
 
 def _draw_steps(axes: Axes, task: Sequence[Group], everyone: Sequence[Group]) -> None:
-    shown = []
+    shown, medians = [], []
     for group in task:
         if (gaps := _gaps(group)).size:
             times = np.flatnonzero(~np.isnan(gaps).all(0))
             shown += curves.draw_group(axes, group, everyone, times + 1, gaps[:, times])
+            medians += np.nanmedian(gaps[:, times], axis=0).tolist()
     found, believer = _results(task[0]), shared_references(task).get(_BELIEVER)
     # Under the training prior it is the optimal agent, whose gap is 0 but for rounding.
     if believer and believer.gap_per_step is not None and believer.value > 1e-6 * found.horizon:
         gaps, label = _undiscounted(believer, found), references.display_name(_BELIEVER)
         axes.plot(np.arange(found.horizon) + 1, gaps, "--", color="0.3", linewidth=1, label=label)
         shown += gaps.tolist()
+        medians.append(np.nanmin(gaps))
     for horizon in {_results(group).training_horizon for group in task}:
         if horizon <= max(_results(group).horizon for group in task):
             axes.axvline(horizon, color="0.3", linestyle=":", label="training horizon")
@@ -121,3 +123,5 @@ def _draw_steps(axes: Axes, task: Sequence[Group], everyone: Sequence[Group]) ->
     axes.set_ylabel(f"gap at this timestep ({task[0].measure.unit})")
     axes.xaxis.set_major_locator(ticker.MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]))
     plotting.scale_errors(axes.yaxis, shown)
+    if axes.get_yscale() == "log":  # One seed's dip towards 0 would take most of the axis.
+        axes.set_ylim(bottom=max(min(medians) / 2, axes.get_ylim()[0]))
