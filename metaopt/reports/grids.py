@@ -160,6 +160,7 @@ def _draw_curves(axes: Axes, task: Sequence[Group], path: str, colours: dict[str
         else:
             _draw_level(axes, members[0], colour, label)
     values = _values(task, path)
+    axes.margins(x=0.09)  # Room for the last value's seeds.
     if values[0] > 0 and values[-1] >= 8 * values[0]:
         axes.set_xscale("log")
     if len(values) <= _MAX_NUMBERED_SIDE:
@@ -174,7 +175,7 @@ def _draw_curves(axes: Axes, task: Sequence[Group], path: str, colours: dict[str
 def _draw_curve(axes: Axes, members: Sequence[Group], path: str, colour: str, label: str) -> None:
     x = [group.grid[path] for group in members]
     axes.plot(x, [g.estimate.iqm for g in members], "o-", color=colour, markersize=4.5, label=label)
-    beside = offset_copy(axes.transData, axes.get_figure(), x=6, units="points")
+    beside = offset_copy(axes.transData, axes.figure, x=6, units="points")  # type: ignore[arg-type]
     for place, group in zip(x, members, strict=True):
         seeds.draw_interval(axes, "y", place, group.estimate.low, group.estimate.high, colour)
         if len(group.seeds) > 1:

@@ -125,7 +125,7 @@ def frame_intervals(axis: Axis, values: Sequence[float], is_error: bool) -> list
     """
     axes, along = axis.axes, int(axis is axis.axes.yaxis)
     bars = [line.get_xydata() for line in axes.lines if line.get_gid() == INTERVAL]
-    points = np.reshape(bars, (-1, 2))
+    points = np.array(bars, float).reshape(-1, 2)
     present = np.array([x for x in values if np.isfinite(x)])
     if is_error and present.size:
         plotting.scale_errors(axis, present)
