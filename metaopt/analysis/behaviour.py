@@ -15,6 +15,7 @@ from metaopt.analysis import episodes as shared
 from metaopt.analysis.agent_checks import check_fit
 from metaopt.analysis.episodes import EPISODES, Episode, discounted_mean, play
 from metaopt.analysis.gap import gaps_of
+from metaopt.analysis.progress import with_progress
 from metaopt.bayes.agent import BayesAgent, along, regrets
 from metaopt.bayes.base import Reference
 from metaopt.bayes.optimum import optimum_of
@@ -100,6 +101,7 @@ def shortfalls(
         batch = functools.partial(measure, env, other, policy)
         return shared.mean_over_episodes(batch, key, episodes, env.spec.horizon)
 
+    policies = with_progress(policies, "Networks")
     if env.spec.forecast:
         return np.array([mean(_divergences, reference, policy) for policy in policies])
     judge = judge_for(env, reference)
@@ -111,7 +113,7 @@ def shortfalls(
 def _divergences(env: Environment, reference: Policy, policy: Policy, keys: Key) -> Array:
     def episode(key: Key) -> Array:
         played = play(env, policy, key)
-        wanted = shared.replay(reference, key, played.percepts)[1]
+        wanted = shared.decisions_along(reference, key, played.percepts)
         return shortfall_along(env, None, played, wanted, played.decisions)
 
     return jax.vmap(episode)(keys)
@@ -168,7 +170,7 @@ def _examples(env: Environment, reference: Policy, policy: Policy, keys: Key) ->
     def episode(key: Key) -> Examples:
         history = play(env, policy, key)
         wanted, made = (
-            outputs_of(env, shared.replay(agent, key, history.percepts)[1], history.mask)
+            outputs_of(env, shared.decisions_along(agent, key, history.percepts), history.mask)
             for agent in (reference, policy)
         )
         return Examples(history, wanted, made)  # type: ignore[arg-type]

@@ -12,15 +12,19 @@ import numpy as np
 
 from metaopt import rollout
 from metaopt._utils import checks, lazy
+from metaopt.agents.network import NetworkAgent
+from metaopt.analysis.progress import with_progress
 from metaopt.capabilities import Capabilities
+from metaopt.networks.transformer import Cache
 from metaopt.rollout import prediction_percepts
-from metaopt.types import Array, Distribution, Environment, Key, Params, Percept, Policy
+from metaopt.types import Array, Distribution, Environment, Key, Memory, Params, Percept, Policy
 
 EPISODES = 500
 MAX_EPISODES = 10_000_000
 _BATCH_EPISODES, _BATCH_STEPS = 250, 32_000
 # A step of fewer episodes is no quicker, so long ones still go in such batches, as memory allows.
 _NARROWEST, _MOST_STEPS = 32, 500_000
+_LARGE_CACHE = 2048
 
 
 class Episode(NamedTuple):
@@ -72,7 +76,7 @@ def play(env: Environment, policy: Policy, key: Key) -> Episode:
     if env.spec.forecast:
         observations, mask, lost = observations_of(env, key)
         percepts = prediction_percepts(observations)
-        return predicted(env, observations, mask, lost, replay(policy, key, percepts)[1])
+        return predicted(env, observations, mask, lost, decisions_along(policy, key, percepts))
     steps, mask = rollout.run_episode(env, policy, key)
     if Capabilities(env).arm_means:
         return pulled(env, steps, mask)
@@ -83,9 +87,36 @@ def play(env: Environment, policy: Policy, key: Key) -> Episode:
     return discounted(env, played, steps.next_percept, steps.timestep.terminated, steps.diverged)
 
 
-def replay(policy: Policy, key: Key, percepts: Percept) -> tuple[Any, Distribution]:
-    """An agent's memories and decisions [time] along the episode with this key."""
-    return rollout.replay(policy, jax.random.fold_in(key, 2), percepts)
+def decisions_along(policy: Policy, key: Key, percepts: Percept) -> Distribution:
+    """An agent's decisions [time] along the episode with this key."""
+    agent, params = policy.agent, policy.params
+    if not isinstance(agent, NetworkAgent) or _cache_size(agent) < _LARGE_CACHE:
+        return rollout.replay(policy, jax.random.fold_in(key, 2), percepts)[1]
+    # A step of attention copies its whole cache, which the parallel form never builds.
+    memory = jax.tree.map(lambda x: x[None], agent.initial_memory())
+    alone = jax.tree.map(lambda x: x[:, None], percepts)
+    features = agent.unroll(params, memory, alone, resets=False)[1][:, 0]
+    return jax.vmap(lambda one: agent.decision(params, one))(features)
+
+
+def _cache_size(agent: NetworkAgent) -> int:
+    parts = jax.tree.leaves(jax.eval_shape(agent.initial_memory), lambda x: isinstance(x, Cache))
+    return sum(part.keys.size + part.values.size for part in parts if isinstance(part, Cache))
+
+
+def read_along(policy: Policy, key: Key, percepts: Percept, read: Callable[[Memory], Any]) -> Any:
+    """`read(memory)` [time] along the episode with this key. No memory is kept."""
+
+    def step(memory: Memory, inputs: tuple[Key, Percept]) -> tuple[Memory, Any]:
+        memory = policy.observe(inputs[0], memory, inputs[1])
+        return memory, read(memory)
+
+    return jax.lax.scan(step, policy.initial_memory(), (observe_keys(key, percepts), percepts))[1]
+
+
+def observe_keys(key: Key, percepts: Percept) -> Key:
+    """Those [time] with which `decisions_along` has an agent observe."""
+    return jax.random.split(jax.random.fold_in(key, 2), (len(percepts.first), 2))[:, 0]
 
 
 def observations_of(env: Environment, key: Key) -> tuple[Array, Array, Array | None]:
@@ -166,7 +197,8 @@ def batches(key: Key, episodes: int, horizon: int) -> Iterator[Batch]:
     narrowest = np.clip(_MOST_STEPS // horizon, 1, _NARROWEST)
     largest = int(np.clip(_BATCH_STEPS // horizon, narrowest, _BATCH_EPISODES))
     size = math.ceil(episodes / math.ceil(episodes / largest))
-    for first in range(0, episodes, size):
+    firsts = range(0, episodes, size)
+    for first in with_progress(firsts, "Batches of episodes", len(firsts)):
         yield Batch(episode_keys(key, size, first), first, min(size, episodes - first))
 
 

@@ -1,11 +1,13 @@
-"""A linear probe: can the optimal belief be read from a memory by an affine map?
+"""A linear probe: can what the optimal agent knows be read from a memory by an affine map?
 
 Its episodes and hidden states are plain arrays, so that it suits a model from any framework.
 """
 
 import dataclasses
 import functools
-from typing import TYPE_CHECKING, Any
+from collections import OrderedDict
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import distrax
 import jax
@@ -16,19 +18,25 @@ from metaopt._utils import checks
 from metaopt._utils.checks import UsageError
 from metaopt._utils.fingerprints import notice_changes
 from metaopt._utils.keys import Purpose, key_for
+from metaopt.agents.network import NetworkAgent
 from metaopt.analysis import episodes as shared
 from metaopt.analysis.behaviour import comparable
+from metaopt.analysis.probe_targets import Target, read_target, targets_for
 from metaopt.analysis.projection import (
     MAX_STATE_NUMBERS,
     MAX_STATE_SIZE,
     MIN_EPISODES,
     as_vector,
+    memory_size,
     read_states,
 )
+from metaopt.analysis.reduction import SKETCH_SIZE, sketch
+from metaopt.analysis.ridge import Probe, Ridge
 from metaopt.bayes.agent import BayesAgent
 from metaopt.bayes.optimum import optimum_of
 from metaopt.bayes.solving import TooLargeError
 from metaopt.envs.registry import make_env
+from metaopt.networks.transformer import oldest_first
 from metaopt.types import (
     Agent,
     Array,
@@ -41,14 +49,9 @@ from metaopt.types import (
     Policy,
 )
 
-if TYPE_CHECKING:
-    import pandas as pd
-
 EXPLORATION = 0.2
+WHOLE = "memory"  # Its name among the parts that are probed.
 _EPISODES, _STEPS, _NUMBERS = 1000, 100_000, 2**25
-_RIDGES = 10.0 ** np.arange(-9, 3)  # For states of unit variance.
-_ROUNDING = 1e-6  # An entry that varies less, for its size, holds only float32 rounding.
-_KEPT_POINTS = 20_000
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, repr=False)
@@ -61,7 +64,7 @@ class BeliefEpisodes:
         observations: In prediction, the episode's outcomes. Otherwise what the agent sees.
         actions, rewards: Those that led to each observation. On a bandit they are the episode's
             pulls. Where an observation comes before any action, that action is −1 and its reward 0.
-        beliefs: [episode, time, size].
+        beliefs: [episode, time, size], or the other `target` that was asked for.
         mask: Which steps belong to the episode.
         on_simplex: Whether each belief is a vector of probabilities.
         skips_opening: Whether an agent's first percept, which shows nothing, is left out.
@@ -77,6 +80,16 @@ class BeliefEpisodes:
 
     def states_of(self, policy: Policy) -> np.ndarray:
         """A policy's memory [episode, time, size] after each step's inputs."""
+        return self._read(_vector, policy)
+
+    def parts_of(self, policy: Policy) -> dict[str, np.ndarray]:
+        """What a report probes, each [episode, time, size], and sketched if it is large.
+
+        That is the `memory`, and in a stack `layer_1.state`, `layer_1.output` and so on.
+        """
+        return dict(self._read(_parts_for(policy, self.mask.shape[1]), policy))
+
+    def _read(self, read: Callable[[Policy, Memory], Any], policy: Policy) -> Any:
         notice_changes(policy.agent)
         inputs = [self.observations, self.actions, self.rewards]
         if self.skips_opening:
@@ -85,7 +98,8 @@ class BeliefEpisodes:
         inputs[1] = inputs[1].copy()
         inputs[1][:, 0] = 0
         percepts = Percept(*inputs, first)  # type: ignore[arg-type, call-arg]
-        return np.asarray(_memories(policy, percepts))[:, int(self.skips_opening) :]
+        found = _along_episodes(read, policy, percepts)
+        return jax.tree.map(lambda x: np.asarray(x)[:, int(self.skips_opening) :], found)
 
     def __repr__(self) -> str:
         episodes, steps, size = self.beliefs.shape
@@ -99,6 +113,7 @@ def belief_episodes(
     seed: int = 0,
     optimal: Policy | None = None,
     driver: Policy | None = None,
+    target: Target = "belief",
 ) -> BeliefEpisodes:
     """Sample episodes to feed a model, with the optimal agent's belief at every step.
 
@@ -109,6 +124,9 @@ def belief_episodes(
         optimal: Your own optimal agent, in place of the task's.
         driver: Takes the actions on a decision task. By default it is the optimal agent, with a
             random action one time in five, so that every model is shown the same histories.
+        target: What `beliefs` holds. In place of the `belief`, a prediction task offers its
+            `predictive_state`, the optimal probabilities of the next few observations, and a
+            decision task its `advantages`, the optimal action values less their mean.
 
     Returns:
         NumPy arrays [episode, time, ...].
@@ -119,61 +137,74 @@ def belief_episodes(
     """
     task = make_env(env)
     blank_start = bool(task.spec.forecast) or not task.spec.shows_observations
-    return _sampled(task, episodes, seed, optimal, driver, skips_opening=blank_start)
+    if optimal is None and (optimal := optimum_of(task).policy) is None:
+        raise UsageError("This task has no known optimal agent, and so no belief. Pass `optimal`.")
+    (optimal,) = comparable(task, optimal)
+    checks.choice("target", target, targets_for(task.spec, optimal))
+    return _sampled(task, episodes, seed, optimal, driver, (target,), blank_start)[target]
 
 
-def at_decisions(env: Environment, episodes: int, seed: int) -> BeliefEpisodes:
-    """The beliefs at which an agent decides, the first one too. These inputs suit only a Policy."""
-    return _sampled(env, episodes, seed, None, None, skips_opening=False)
+def at_decisions(
+    env: Environment, optimal: Policy, policy: Policy, seed: int
+) -> dict[Target, BeliefEpisodes]:
+    """Each target wherever an agent decides, at first too. These inputs suit only a Policy.
+
+    There are as many episodes as suit the sizes of `policy`.
+    """
+    read = _parts_for(policy, env.spec.horizon)
+    parts = jax.eval_shape(lambda: read(policy, policy.initial_memory()))
+    sizes = [part.size for part in parts.values()]
+    # These bound one regression, what all of them store, and the time that the agents take.
+    size = max(*sizes, sum(sizes) // 4, memory_size(policy) // 32, memory_size(optimal))
+    episodes = _default_episodes(env.spec.horizon, size)
+    return _sampled(env, episodes, seed, optimal, None, targets_for(env.spec, optimal), False)
 
 
 def _sampled(
     task: Environment,
     episodes: int | None,
     seed: int,
-    optimal: Policy | None,
+    optimal: Policy,
     driver: Policy | None,
-    *,
+    targets: tuple[Target, ...],
     skips_opening: bool,
-) -> BeliefEpisodes:
-    if optimal is None and (optimal := optimum_of(task).policy) is None:
-        raise UsageError("This task has no known optimal agent, and so no belief. Pass `optimal`.")
+) -> dict[Target, BeliefEpisodes]:
     optimal, chosen = comparable(task, optimal, driver or optimal)
     if driver is None and not task.spec.forecast:
         chosen = Policy(_Exploring(optimal.agent), optimal.params)
-    size = jax.eval_shape(lambda: _belief(optimal, optimal.initial_memory())).size
-    episodes = default_episodes(task.spec.horizon, size) if episodes is None else episodes
+    shapes = jax.eval_shape(lambda: _targets(task, targets, optimal, optimal.initial_memory()))
+    size, horizon = max(shape.size for shape in shapes), task.spec.horizon
+    episodes = _default_episodes(horizon, size) if episodes is None else episodes
     checks.count(episodes=episodes)
     checks.count(0, 2**32 - 1, seed=seed)
-    check_numbers(episodes, task.spec.horizon, size)
-    play = functools.partial(_beliefs, task, skips_opening, optimal, chosen)
+    if episodes * horizon * size > MAX_STATE_NUMBERS:
+        raise TooLargeError(
+            f"Beliefs of {size:,} numbers on {episodes:,} episodes of {horizon:,} steps are over "
+            "the limit of 2²⁷ numbers in all."
+        )
+    play = functools.partial(_play, task, targets, skips_opening, optimal, chosen)
     key = jax.random.fold_in(key_for(seed, Purpose.ANALYSE), 2**31)
-    percepts, beliefs, mask = shared.each_episode(play, key, episodes, task.spec.horizon)
+    percepts, found, mask = shared.each_episode(play, key, episodes, horizon)
     if not (skips_opening or task.spec.forecast):
         percepts.action[:, 0] = -1
-    return BeliefEpisodes(
-        observations=percepts.observation,
-        actions=percepts.action,
-        rewards=percepts.reward,
-        beliefs=beliefs,
-        mask=mask,
-        on_simplex=BayesAgent.of(optimal.agent).belief_on_simplex,
-        skips_opening=skips_opening,
-    )
+    return {
+        target: BeliefEpisodes(
+            observations=percepts.observation,
+            actions=percepts.action,
+            rewards=percepts.reward,
+            beliefs=values,
+            mask=mask,
+            on_simplex=target == "belief" and BayesAgent.of(optimal.agent).belief_on_simplex,
+            skips_opening=skips_opening,
+        )
+        for target, values in zip(targets, found, strict=True)
+    }
 
 
-def default_episodes(horizon: int, size: int) -> int:
+def _default_episodes(horizon: int, size: int) -> int:
     """For states of `size` numbers."""
     steps = min(_STEPS, _NUMBERS // max(size, 1))
     return int(np.clip(steps // horizon, 2 * MIN_EPISODES, _EPISODES))
-
-
-def check_numbers(episodes: int, horizon: int, size: int) -> None:
-    if episodes * horizon * size > MAX_STATE_NUMBERS:
-        raise TooLargeError(
-            f"States of {size:,} numbers on {episodes:,} episodes of {horizon:,} steps are over "
-            "the limit of 2²⁷ numbers in all."
-        )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -192,8 +223,10 @@ class _Exploring:
         return distrax.Categorical(probs=mixed, dtype=jnp.int32)
 
 
-def _belief(optimal: Policy, memory: Memory) -> Array:
-    return as_vector(BayesAgent.of(optimal.agent).belief(optimal.params, memory))
+def _targets(
+    env: Environment, targets: Sequence[Target], optimal: Policy, memory: Memory
+) -> list[Array]:
+    return [read_target(target, env, optimal, memory) for target in targets]
 
 
 def _after_each_step(env: Environment, played: shared.Episode) -> Percept:
@@ -205,68 +238,68 @@ def _after_each_step(env: Environment, played: shared.Episode) -> Percept:
     return after._replace(action=played.actions, reward=rewards)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
-def _beliefs(
-    env: Environment, skips_opening: bool, optimal: Policy, driver: Policy, keys: Key
+@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+def _play(
+    env: Environment,
+    targets: tuple[Target, ...],
+    skips_opening: bool,
+    optimal: Policy,
+    driver: Policy,
+    keys: Key,
 ) -> tuple:
-    def episode(key: Key) -> tuple[Percept, Array, Array]:
+    def episode(key: Key) -> tuple[Percept, list[Array], Array]:
         played = shared.play(env, driver, key)
         percepts = played.percepts
         if skips_opening:
             after = _after_each_step(env, played)
             percepts = jax.tree.map(lambda x, y: jnp.concatenate([x[:1], y]), percepts, after)
-        memories = shared.replay(optimal, key, percepts)[0]
-        percepts, memories = jax.tree.map(lambda x: x[int(skips_opening) :], (percepts, memories))
-        beliefs = jax.vmap(lambda m: _belief(optimal, m), axis_size=env.spec.horizon)(memories)
-        return percepts, jnp.where(played.mask[:, None], beliefs, 0.0), played.mask
+        read = functools.partial(_targets, env, targets, optimal)
+        found = shared.read_along(optimal, key, percepts, read)
+        percepts, found = jax.tree.map(lambda x: x[int(skips_opening) :], (percepts, found))
+        return percepts, [jnp.where(played.mask[:, None], x, 0.0) for x in found], played.mask
 
     return jax.vmap(episode)(keys)
 
 
-@jax.jit
-def _memories(policy: Policy, percepts: Percept) -> Array:
-    def episode(percepts: Percept) -> Array:
-        memories = shared.replay(policy, jax.random.key(0), percepts)[0]
-        return jax.vmap(as_vector, axis_size=len(percepts.first))(memories)
+@functools.partial(jax.jit, static_argnums=0)
+def _along_episodes(read: Callable, policy: Policy, percepts: Percept) -> Any:
+    def episode(percepts: Percept) -> Any:
+        return shared.read_along(policy, jax.random.key(0), percepts, lambda m: read(policy, m))
 
     return jax.vmap(episode)(percepts)
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True, repr=False)
-class Probe:
-    """All on held-out episodes.
+def is_sketched(policy: Policy, horizon: int) -> bool:
+    """Whether a report probes a sketch of this policy's memory."""
+    if _is_stack(policy):  # It has a regression for each layer, so each must be quicker.
+        return memory_size(policy) > SKETCH_SIZE
+    limit = min(MAX_STATE_SIZE, MAX_STATE_NUMBERS // (2 * MIN_EPISODES * horizon))
+    return memory_size(policy) > max(limit, SKETCH_SIZE)
 
-    Attributes:
-        error: The mean squared error as a share of the belief's variance, which is 1 − R². It is
-            0 for a perfect decoding, and 1 for always guessing the mean. NaN if the belief never
-            varies.
-        mse: The mean squared error of one entry of the belief.
-        shuffled_error: The `error` of a control, fitted after shuffling which state goes with
-            which belief. It should be near 1.
-        true, decoded: [point, size], up to 20,000 beliefs and their decodings, to draw.
-    """
 
-    error: float
-    mse: float
-    shuffled_error: float
-    true: np.ndarray
-    decoded: np.ndarray
+def _is_stack(policy: Policy) -> bool:
+    return isinstance(policy.agent, NetworkAgent) and bool(policy.agent.config.layers)
 
-    @property
-    def r2(self) -> float:
-        return 1 - self.error
 
-    def to_frame(self) -> "pd.DataFrame":
-        import pandas as pd
+def _parts_for(policy: Policy, horizon: int) -> Callable[[Policy, Memory], dict[str, Array]]:
+    return _sketches if _is_stack(policy) or is_sketched(policy, horizon) else _whole
 
-        row = self.error, self.r2, self.mse, self.shuffled_error
-        return pd.DataFrame([row], columns=["error", "r2", "mse", "shuffled_error"])
 
-    def __repr__(self) -> str:
-        return (
-            f"Probe(error={self.error:.3g}, r2={self.r2:.5f}, mse={self.mse:.3g}, "
-            f"shuffled_error={self.shuffled_error:.3g})"
-        )
+def _vector(policy: Policy, memory: Memory) -> Array:
+    return as_vector(memory)
+
+
+def _whole(policy: Policy, memory: Memory) -> dict[str, Array]:
+    return {WHOLE: as_vector(memory)}
+
+
+def _sketches(policy: Policy, memory: Memory) -> dict[str, Array]:
+    parts, agent = {WHOLE: sketch(oldest_first(memory))}, policy.agent
+    if isinstance(agent, NetworkAgent) and _is_stack(policy):
+        for number, layer in enumerate(agent.probed_layers(policy.params, memory), 1):
+            parts |= {f"layer_{number}.{name}": sketch(x) for name, x in layer._asdict().items()}
+    # JAX would sort the keys of a plain dict.
+    return OrderedDict((name, part) for name, part in parts.items() if part.size)
 
 
 def linear_probe(states: Any, beliefs: Any, mask: Any = None) -> Probe:
@@ -274,6 +307,7 @@ def linear_probe(states: Any, beliefs: Any, mask: Any = None) -> Probe:
 
     The first half of the episodes fits it, the next tenth chooses the ridge penalty, and the rest
     are held out. An untrained network often decodes well too, so probe one for comparison.
+    A state of over 8,192 numbers is first reduced to 1,024, by a fixed random projection.
 
     Args:
         states: [episode, time, ...], an array or a tensor.
@@ -289,33 +323,8 @@ def linear_probe(states: Any, beliefs: Any, mask: Any = None) -> Probe:
     """
     (states, beliefs), mask = read_states(mask, states=states, beliefs=beliefs)
     if states.shape[-1] > MAX_STATE_SIZE:
-        raise TooLargeError(
-            f"A state of {states.shape[-1]:,} numbers is over the limit of {MAX_STATE_SIZE:,}."
-        )
-    x, y = states[mask].astype(np.float64), beliefs[mask].astype(np.float64)
-    ends = mask.sum(1).cumsum()[[len(mask) // 2 - 1, len(mask) * 6 // 10 - 1]]
-    fit, tune, test = slice(ends[0]), slice(*ends), slice(ends[1], None)
+        states = np.stack([_sketch_steps(episode) for episode in states])
+    return Ridge(states, mask).probe(beliefs)
 
-    centre, scale = x[fit].mean(0), x[fit].std(0)
-    x = (x - centre) / np.where(scale > _ROUNDING * np.abs(centre) + 1e-30, scale, np.inf)
-    variances, axes = np.linalg.eigh(x[fit].T @ x[fit] / ends[0])
 
-    def decode(targets: np.ndarray) -> np.ndarray:
-        mean = targets[fit].mean(0)
-        rotated = axes.T @ (x[fit].T @ (targets[fit] - mean)) / ends[0]
-        maps = (axes @ (rotated / (variances + ridge)[:, None]) for ridge in _RIDGES)
-        best = min(maps, key=lambda w: np.square(mean + x[tune] @ w - targets[tune]).sum())
-        return mean + x[test] @ best
-
-    decoded = decode(y)
-    control = decode(np.random.default_rng(0).permutation(y[: ends[1]]))
-    mse, variance = np.square(decoded - y[test]).mean(), y[test].var(0).mean()
-    if variance <= _ROUNDING**2 * np.square(y[test]).mean():
-        variance = np.nan
-    return Probe(
-        error=float(mse / variance),
-        mse=float(mse),
-        shuffled_error=float(np.square(control - y[test]).mean() / variance),
-        true=y[test][:_KEPT_POINTS].astype(np.float32),
-        decoded=decoded[:_KEPT_POINTS].astype(np.float32),
-    )
+_sketch_steps = jax.jit(jax.vmap(sketch))

@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-import scipy.linalg
 from jax.flatten_util import ravel_pytree
 
 from metaopt._utils import checks
 from metaopt._utils.checks import UsageError
+from metaopt.analysis.reduction import principal_axes
 from metaopt.bayes.agent import BayesAgent
 from metaopt.networks.transformer import oldest_first
 from metaopt.types import Array, Memory, Policy
@@ -93,15 +93,15 @@ class Projection(NamedTuple):
         if not np.isfinite(mean).all():
             return cls(mean, axes * np.nan, variances * np.nan, np.nan)
         centred = states - mean
-        covariance = centred.T @ centred / len(states)
-        if kept := min(size, components):
-            values, vectors = scipy.linalg.eigh(covariance, subset_by_index=(size - kept, size - 1))
+        if size and components:
+            values, vectors = principal_axes(centred, components)
+            kept = len(values)
             # A fixed sign, so that pictures do not flip between machines.
             vectors *= np.sign(vectors[np.abs(vectors).argmax(0), np.arange(kept)])
             variances[:kept], axes[:, :kept] = values[::-1], vectors[:, ::-1]
-        noise = _ROUNDING**2 * (np.diag(covariance) + mean**2) @ axes**2
-        variances[variances <= noise] = 0.0
-        total = np.trace(covariance)
+        spreads = np.einsum("ij,ij->j", centred, centred) / len(states)
+        variances[variances <= _ROUNDING**2 * (spreads + mean**2) @ axes**2] = 0.0
+        total = spreads.sum()
         explained = variances.sum() / total if total > 0 else np.nan
         return cls(mean, axes, np.sqrt(variances), float(explained))
 

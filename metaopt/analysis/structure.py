@@ -14,20 +14,12 @@ import numpy as np
 from metaopt._utils.checks import UsageError
 from metaopt.analysis import episodes as shared
 from metaopt.analysis.behaviour import comparable, judge_for, outputs_of, shortfall_along
-from metaopt.analysis.projection import (
-    MAX_STATE_NUMBERS,
-    MAX_STATE_SIZE,
-    Projection,
-    as_memory,
-    as_vector,
-    memory_size,
-    read_states,
-)
+from metaopt.analysis.components import Plan, fit_components
+from metaopt.analysis.progress import with_progress
+from metaopt.analysis.projection import Projection, as_memory, as_vector, memory_size, read_states
 from metaopt.analysis.state_maps import StateMap
-from metaopt.bayes.solving import TooLargeError
-from metaopt.types import Array, Distribution, Environment, Key, Params, Policy
+from metaopt.types import Array, Distribution, Environment, Key, Memory, Params, Policy
 
-FITTING_EPISODES = 500
 _FITTED_TOGETHER = 4
 _VIEWED = 250
 
@@ -90,6 +82,14 @@ class _Side(NamedTuple):
     policy: Policy
     projection: Projection
 
+    def coordinates(self, memory: Memory) -> Array:
+        return self.projection.whiten(as_vector(memory)).astype(jnp.float32)
+
+    def implant(self, inputs: tuple[Key, Array]) -> Distribution:
+        """The decision, with this key, on the state that has these coordinates."""
+        state = self.projection.restore(inputs[1]).astype(jnp.float32)
+        return self.policy.decide(inputs[0], as_memory(self.policy, state))
+
 
 def compare_states(
     env: Environment,
@@ -103,6 +103,8 @@ def compare_states(
 ) -> list[Structure]:
     """Map each agent's memory to the reference's and back, and implant the results.
 
+    A large memory is compared on fewer episodes and components, as docs/probes.md describes.
+
     Args:
         reference: Usually the optimal agent. The size of its memory is the PCA's dimension.
         policies: The agents to compare with it.
@@ -113,9 +115,6 @@ def compare_states(
 
     Returns:
         A `Structure` for each policy.
-
-    Raises:
-        TooLargeError: A memory has over 8,192 numbers, or 2²⁷ over all the fitting episodes.
 
     Example:
         >>> (found,) = compare_states(env, optimal, [metaopt.load("runs/coin")], jax.random.key(0))
@@ -131,23 +130,27 @@ def compare_states(
         raise UsageError(f"Got {len(drivers)} drivers for {len(policies)} policies.")
     if memory_size(reference) == 0:
         raise NoMemoryError("The reference agent has no memory to compare with.")
-    for agent in {policy.agent for policy in (reference, *policies)}:
-        _check_size(memory_size(Policy(agent)), env.spec.horizon)
+    plan = Plan.of(env.spec.horizon, reference, policies)
     state_map = state_map or StateMap.for_task(env)
     data_key, fit_key, test_key = jax.random.split(key, 3)
     judge, results = judge_for(env, reference), []
-    for first in range(0, len(policies), _FITTED_TOGETHER):
+    firsts = range(0, len(policies), _FITTED_TOGETHER)
+    for first in with_progress(firsts, "Groups of networks", len(firsts)):
         pairs = list(zip(policies, drivers, strict=True))[first : first + _FITTED_TOGETHER]
-        projected = [_project(env, reference, *pair, data_key) for pair in pairs]
+        projected = [
+            fit_components(env, plan, (policy, reference), driver, data_key)
+            for policy, driver in with_progress(pairs, "Principal components", len(pairs))
+        ]
         coordinates = np.stack([both for _, both in projected])  # [policy, side, sample, n]
         flat = (-1, *coordinates.shape[2:])
         fitted = jax.device_get(
             state_map.fit(fit_key, coordinates.reshape(flat), coordinates[:, ::-1].reshape(flat))
         )
-        for index, ((sides, _), (_, driver)) in enumerate(zip(projected, pairs, strict=True)):
+        for index, (policy, driver) in enumerate(with_progress(pairs, "Implants", len(pairs))):
+            sides = list(map(_Side, (policy, reference), projected[index][0]))
             maps = [jax.tree.map(lambda x, i=2 * index + way: x[i], fitted) for way in (0, 1)]
             simulate = functools.partial(_simulate, env, state_map, judge, sides, maps, driver)
-            ways = _assess(simulate, test_key, episodes, env.spec.horizon)
+            ways = _assess(simulate, test_key, plan.held_out(episodes), env.spec.horizon)
             results.append(Structure(sides[0].projection.explained, *ways))
     return results
 
@@ -180,8 +183,6 @@ def compare_hidden_states(
         >>> compare_hidden_states(model(shown.observations), shown.beliefs).to_reference.state
     """
     arrays, mask = read_states(mask, states=states, reference_states=reference_states)
-    for array in arrays:
-        _check_size(array.shape[-1], 1)
     half, state_map = len(mask) // 2, state_map or StateMap()
     projections = [Projection.fit(x[:half][mask[:half]], arrays[1].shape[-1]) for x in arrays]
     own = np.stack([p.whiten(jnp.asarray(x)) for p, x in zip(projections, arrays, strict=True)])
@@ -199,54 +200,13 @@ def compare_hidden_states(
     return Structure(projections[0].explained, *ways)
 
 
-def _check_size(size: int, horizon: int) -> None:
-    limit = min(MAX_STATE_SIZE, MAX_STATE_NUMBERS // (FITTING_EPISODES * horizon))
-    if size > limit:
-        raise TooLargeError(
-            f"A memory of {size:,} numbers is too large for the PCA. "
-            f"The limit at a horizon of {horizon} is {limit:,}."
-        )
-
-
-def _project(
-    env: Environment, reference: Policy, policy: Policy, driver: Policy, key: Key
-) -> tuple[list[_Side], np.ndarray]:
-    """The policy's side and the reference's, with their coordinates [side, sample, n]."""
-    collect = functools.partial(_states, env, (policy, reference), driver)
-    both, mask = shared.each_episode(collect, key, FITTING_EPISODES, env.spec.horizon)
-    # Episodes that end early are repeated, so that all the maps are fitted on arrays of one size.
-    rows = np.resize(np.arange(mask.sum()), mask.size)
-    sides, coordinates = [], []
-    for agent, states in zip((policy, reference), both, strict=True):
-        projection = Projection.fit(states[mask], both[1].shape[-1])
-        sides.append(_Side(agent, projection))
-        coordinates.append(np.asarray(_whiten(projection, states[mask][rows]), np.float32))
-    return sides, np.stack(coordinates)
-
-
-_whiten = jax.jit(Projection.whiten)
-
-
-@functools.partial(jax.jit, static_argnames="env")
-def _states(
-    env: Environment, agents: Sequence[Policy], driver: Policy, keys: Key
-) -> tuple[list[Array], Array]:
-    def episode(key: Key) -> tuple[list[Array], Array]:
-        history = shared.play(env, driver, key)
-        memories = [shared.replay(agent, key, history.percepts)[0] for agent in agents]
-        return [_vectors(env, memory) for memory in memories], history.mask
-
-    return jax.vmap(episode)(keys)
-
-
-def _vectors(env: Environment, memories: Array) -> Array:
-    return jax.vmap(as_vector, axis_size=env.spec.horizon)(memories)
-
-
 def _assess(simulate: Callable, key: Key, episodes: int, horizon: int) -> list[Simulation]:
-    totals = shared.mean_over_episodes(lambda keys: simulate(keys)[0], key, episodes, horizon)
-    first = next(shared.batches(key, episodes, horizon))
-    views = first.kept(simulate(first.keys)[1])
+    sums, views = [], []
+    for batch in shared.batches(key, episodes, horizon):
+        errors, seen = simulate(batch.keys)
+        sums.append(batch.kept(errors).sum(0, dtype=np.float64))
+        views = views or batch.kept(seen)
+    totals = np.sum(sums, axis=0) / episodes
     return [
         Simulation(float(state / steps), float(abs(output)), *pair)
         for (state, output, steps), pair in zip(totals, views, strict=True)
@@ -268,26 +228,19 @@ def _simulate(
     def episode(key: Key) -> tuple[Array, list[tuple[View, View]]]:
         history = shared.play(env, driver, key)
         mask = history.mask
-        memories, decisions = zip(
-            *(shared.replay(side.policy, key, history.percepts) for side in sides), strict=True
-        )
-        own = [
-            side.projection.whiten(_vectors(env, memory)).astype(jnp.float32)
-            for side, memory in zip(sides, memories, strict=True)
-        ]
+        decisions = [shared.decisions_along(side.policy, key, history.percepts) for side in sides]
+        own = [shared.read_along(x.policy, key, history.percepts, x.coordinates) for x in sides]
 
         def view(coordinates: Array, made: Distribution) -> View:
             return View(jnp.where(mask[:, None], coordinates, jnp.nan), outputs_of(env, made, mask))
 
         errors, views = [], []
         for source, target in (0, 1), (1, 0):
-            host, projection = sides[target]
-            live = (projection.scale != 0).astype(jnp.float32)
+            host = sides[target]
+            live = (host.projection.scale != 0).astype(jnp.float32)
             mapped = state_map.apply(maps[source], own[source]) * live[None]
-            implanted = jax.vmap(lambda key, x, host=host: host.decide(key, as_memory(host, x)))(
-                jax.random.split(jax.random.fold_in(key, 2), len(mapped)),
-                projection.restore(mapped).astype(jnp.float32),
-            )
+            keys = jax.random.split(jax.random.fold_in(key, 2), len(mapped))
+            implanted = jax.lax.map(host.implant, (keys, mapped))
             squares = jnp.square(mapped - own[target]).sum(-1) / jnp.maximum(live.sum(), 1)
             output = shortfall_along(env, judge, history, decisions[source], implanted).sum()
             errors.append([squares.sum(where=mask), output, mask.sum(dtype=jnp.float32)])

@@ -97,9 +97,26 @@ def _score_table(title: str, scores: Sequence["GroupScore"]) -> str:
 def joint_output(results: "Comparison") -> Output:
     parts = [_score_table("run", results.scores)]
     parts += [_score_table(f"test {name}", some) for name, some in results.test_scores.items()]
+    parts += _probe_tables(results)
     parts += dict.fromkeys(why for run in results.runs for why in run.findings.untested)
     if results.unfinished:
         parts.append(f"Unfinished: {len(results.unfinished)} of {len(results.runs)} runs.")
     if results.changes:
         parts.append(f"Scaled down or altered: {results.changes_label}")
     return Output(results.to_json(), "\n\n".join([*parts, f"Report: {results.report}"]))
+
+
+def _probe_tables(results: "Comparison") -> list[str]:
+    """One table for all the runs, if any was probed."""
+    from metaopt.evaluation.results import task_title
+    from metaopt.reports.sections.beliefs import Beliefs
+
+    header, rows = [], []
+    for run in results.runs:
+        for part in run.findings.by_swept_value():
+            if found := Beliefs().tabulate(part):
+                grid = (f"{path}={value}" for path, value in (run.grid or {}).items())
+                name = " ".join([task_title(part.task), run.label, *grid, part.swept_label])
+                header = ["run", "median over seeds", *found.columns]
+                rows += [[name.rstrip(), *row] for row in found.rows]
+    return [table(header, rows)] if rows else []

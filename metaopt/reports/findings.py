@@ -21,7 +21,7 @@ from metaopt.runs import user_files
 from metaopt.runs.run import Run
 
 FORMAT_VERSION = 1
-_CACHE, _CACHE_VERSION = "measured.json", 3
+_CACHE, _CACHE_VERSION = "measured.json", 4
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)

@@ -1,9 +1,13 @@
+import itertools
+
 import numpy as np
 import pytest
+from scipy import special, stats
 
 import metaopt
 from metaopt import UsageError
 from metaopt.analysis.probe import belief_episodes, linear_probe
+from metaopt.analysis.probe_targets import _symbols
 from metaopt.analysis.state_maps import StateMap
 from metaopt.analysis.structure import compare_hidden_states
 from metaopt.bayes.optimum import optimum_of
@@ -74,3 +78,48 @@ def test_decision_histories_explore_and_end():
     assert (shown.actions[:, 0] == -1).all() and (shown.actions[:, 1:] >= 0).all()
     states = shown.states_of(Doors().optimal())
     np.testing.assert_array_equal(states[shown.mask], shown.beliefs[shown.mask])
+
+
+def test_a_coins_predictive_state_is_the_beta_binomial():
+    shown = belief_episodes("bernoulli_uniform", 100, target="predictive_state")
+    heads = 1 + shown.observations.cumsum(1)[..., None]
+    tails = 2 + np.arange(1, 21)[:, None] - heads
+    ones = np.array([sum(string) for string in itertools.product((0, 1), repeat=3)])
+    exact = special.beta(heads + ones, tails + 3 - ones) / special.beta(heads, tails)
+    np.testing.assert_allclose(shown.beliefs, exact, rtol=1e-4)
+    with pytest.raises(UsageError, match="predictive_state"):
+        belief_episodes("bernoulli_uniform", target="advantages")
+
+
+def test_a_hidden_markov_models_predictive_state_is_linear_in_its_belief():
+    env = metaopt.make_env("rrxor", horizon=8)  # It rules some strings out.
+    belief, future = (belief_episodes(env, 100, target=x) for x in ("belief", "predictive_state"))
+    assert (future.beliefs == 0).any()
+    np.testing.assert_allclose(future.beliefs.sum(-1), 1, atol=1e-5)
+    assert linear_probe(belief.beliefs, future.beliefs).error < 1e-8
+
+
+def test_a_gaussians_predictive_state_holds_joint_densities():
+    env = metaopt.make_env("gaussian_standard", horizon=3)
+    shown, points = belief_episodes(env, 10, target="predictive_state"), np.ravel(_symbols(env))
+    # After three observations the mean is N(sum / 4, 1 / 4), and the next two share it.
+    pairs = list(itertools.product(points, repeat=2))
+    exact = [
+        stats.multivariate_normal([seen.sum() / 4] * 2, np.eye(2) + 1 / 4).pdf(pairs)
+        for seen in shown.observations
+    ]
+    np.testing.assert_allclose(shown.beliefs[:, -1], exact, rtol=1e-3)
+    assert len(set(points)) == 5
+
+
+def test_the_advantages_of_a_last_pull_are_the_centred_posterior_means():
+    env = metaopt.make_env("bandit_bernoulli_uniform", horizon=3)
+    shown = belief_episodes(env, 20, target="advantages")
+    pulls = np.eye(2)[shown.actions[:, :2]]
+    means = (1 + (pulls * shown.rewards[:, :2, None]).sum(1)) / (2 + pulls.sum(1))
+    np.testing.assert_allclose(shown.beliefs[:, 1], means - means.mean(1, keepdims=True), atol=1e-5)
+
+
+def test_a_state_too_large_for_the_regression_is_sketched():
+    states = BELIEFS[:20, :4] @ RNG.normal(size=(2, 9000))
+    assert linear_probe(states, BELIEFS[:20, :4]).error < 1e-6

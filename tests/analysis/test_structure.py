@@ -7,8 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from metaopt import UsageError, make_env
+from metaopt import make_env
 from metaopt.analysis.behaviour import reference_agent
+from metaopt.analysis.components import Plan, fit_components
 from metaopt.analysis.state_maps import StateMap
 from metaopt.analysis.structure import compare_states
 from metaopt.bayes.stationary.bandit_players import Random
@@ -93,11 +94,32 @@ def test_a_scrambled_gittins_player_is_recognised(task):
     assert found.to_reference.state < 0.01 and found.from_reference.state < 0.01
 
 
-def test_a_memory_too_large_for_the_pca_is_refused():
-    class Huge(Forgetful):
-        def initial_memory(self):
-            return jnp.zeros(10_000)
+@dataclasses.dataclass(frozen=True)
+class Spread(Scrambled):
+    """Another agent, whose two numbers are spread linearly over 10,000."""
 
-    env = make_env("bernoulli_uniform")
-    with pytest.raises(UsageError, match="10,000 numbers"):
-        compare_states(env, reference_agent(env).policy, [Policy(Huge())], jax.random.key(0))
+    @property
+    def mixing(self):
+        return np.linalg.qr(np.random.default_rng(0).normal(size=(10_000, 2)))[0].astype(np.float32)
+
+    def hide(self, memory):
+        return self.mixing @ memory
+
+    def reveal(self, memory):
+        return self.inner.nearest_valid(memory @ self.mixing)
+
+
+def test_a_large_memory_is_compared_as_the_small_one_that_it_holds():
+    env = make_env("bernoulli_uniform", horizon=4)
+    optimal, key = reference_agent(env).policy, jax.random.key(0)
+    large = Policy(Spread(optimal.agent))
+    plan = Plan.of(4, optimal, [large])
+    assert plan.sampled
+    (ours, exact), coordinates = fit_components(
+        env, plan._replace(episodes=50, sampled=2), (large, optimal), optimal, key
+    )
+    np.testing.assert_allclose(ours.scale, exact.scale, rtol=1e-4)
+    np.testing.assert_allclose(np.cov(coordinates[0].T, bias=True), np.eye(2), atol=1e-3)
+    restored = ours.restore(coordinates[0]) @ large.agent.mixing
+    np.testing.assert_allclose(restored, exact.restore(coordinates[1]), atol=1e-3)
+    assert ours.explained == pytest.approx(1, abs=1e-4)

@@ -50,7 +50,11 @@ def test_a_task_with_no_optimum_gets_enough_episodes(run):
 
 def test_a_study_keeps_the_probe_without_the_state_maps(run):
     found = measure_member(run, None, analyse=False, keep=True)
-    assert found.seeds[0].analyses == {f"probe.{k}": x for k, x in found.probe._asdict().items()}
+    analyses, belief = found.seeds[0].analyses, found.probe._asdict()
+    assert [*analyses] == [
+        f"probe.{target}{k}" for target in ("", "predictive_state.") for k in belief
+    ]
+    assert [analyses[f"probe.{k}"] for k in belief] == [*found.probe]
     assert max(found.probe.init, found.probe.final) < 0.2 and found.probe.shuffled > 0.8
     again = measure_member(run, None, analyse=False, keep=True)
     assert again.to_json() == found.to_json()

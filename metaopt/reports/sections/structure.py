@@ -14,8 +14,9 @@ from matplotlib.colors import ListedColormap, LogNorm, Normalize
 from matplotlib.figure import Figure
 
 from metaopt.analysis import statistics, structure
+from metaopt.analysis.components import Plan
+from metaopt.analysis.projection import memory_size
 from metaopt.analysis.structure import View
-from metaopt.bayes.solving import TooLargeError
 from metaopt.config import settings
 from metaopt.evaluation.results import STAGES, Evaluation, Json
 from metaopt.evaluation.scored_run import ScoredRun
@@ -63,6 +64,7 @@ class States(NamedTuple):
 
     seed: int
     stages: Mapping[str, structure.Structure]
+    plan: Plan
 
 
 class Structure(Section[States]):
@@ -78,7 +80,7 @@ class Structure(Section[States]):
             found = structure.compare_states(
                 scored.env, *agents, scored.key, scored.episodes, drivers=trained * 2
             )
-        except (TooLargeError, structure.NoMemoryError) as error:
+        except structure.NoMemoryError as error:
             paths = [f"{s}.{name}" for s in STAGES for name in (*_MAP_ERRORS, "explained_variance")]
             blank = dict.fromkeys(scored.seeds, dict.fromkeys(paths, np.nan))
             return Measured(blank, left_out=[f"There is no comparison of states. {error}"])
@@ -86,7 +88,17 @@ class Structure(Section[States]):
             seed: _numbers("init", found[index]) | _numbers("final", found[count + index])
             for index, seed in enumerate(scored.seeds)
         }
-        return Measured(numbers, States(scored.seeds[0], {"final": found[count], "init": found[0]}))
+        plan, left_out = Plan.of(scored.env.spec.horizon, reference.policy, trained), []
+        if plan.sampled:
+            size = max(memory_size(trained[0]), memory_size(reference.policy))
+            left_out.append(
+                f"A memory of {size:,} numbers is large, so states are compared in "
+                f"{plan.components:,} principal components, whose span comes from a sample of "
+                f"states. The maps are fitted on {plan.episodes} episodes and measured on "
+                f"{plan.held_out(scored.episodes):,}."
+            )
+        stages = {"final": found[count], "init": found[0]}
+        return Measured(numbers, States(scored.seeds[0], stages, plan), left_out)
 
     def draw_run(
         self, page: Page, groups: Sequence[Group], spec: Spec, details: States | None
@@ -94,14 +106,15 @@ class Structure(Section[States]):
         if not details:
             return
         groups, results = behaviour.compared(groups), groups[0].results
+        held_out = details.plan.held_out(results.analysis_episodes or 0)
         page.heading("Structure: does it compute the same thing?")
         page.paragraph(
             "A small MLP maps each agent's state to the other's, and the result is implanted in "
             "that other agent. The state error is the map's mean squared error, where always "
             "guessing the mean scores 1. The output error is the behavioural dissimilarity between "
             "the first agent's own decisions and those that the implanted state gives. The maps "
-            f"are fitted on {structure.FITTING_EPISODES} episodes and measured on "
-            f"{results.analysis_episodes:,} others. An untrained network can also remember its "
+            f"are fitted on {details.plan.episodes} episodes and measured on "
+            f"{held_out:,} others. An untrained network can also remember its "
             "inputs, so compare with that."
         )
         if spec.family.positive:
