@@ -39,7 +39,11 @@ def check_memory(memory: type | str, *, inputs: int | None = None, **settings: A
         inputs: The size of an input. None: the width, as after an encoder.
         **settings: Settings of `network`, such as `width` and the memory's own.
 
-    >>> check_memory("min_gru", width=4)
+    Returns:
+        None, if nothing is wrong.
+
+    Example:
+        >>> check_memory("min_gru", width=4)
     """
     named = isinstance(memory, str)
     cls: Any = (
