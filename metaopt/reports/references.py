@@ -22,7 +22,8 @@ def display_name(name: str) -> str:
 
 
 def colours(names: Iterable[str]) -> dict[str, str]:
-    informed = sorted(set(names) - set(_UNINFORMED))
+    # The agent that only tests have comes last, so that the others keep their colours there.
+    informed = sorted(set(names) - set(_UNINFORMED), key=lambda x: (x == "training_optimal", x))
     coloured = {name: _COLOURS[index % len(_COLOURS)] for index, name in enumerate(informed)}
     return coloured | dict.fromkeys(_UNINFORMED, "0.35")
 
