@@ -83,7 +83,7 @@ class Wide(metaopt.MemoryModule):
         return jnp.zeros(100_000)
 
     def update(self, memory, x):
-        return 0.9 * memory + jnp.tile(x, 100_000 // x.shape[-1])
+        return 0.9 * memory + x[..., jnp.arange(100_000) % x.shape[-1]]
 
     def read(self, memory):
         return memory[..., : self.width]
