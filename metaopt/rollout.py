@@ -201,7 +201,8 @@ def collect_chunks(
         return after, (transitions, actors.memory)
 
     keys = jax.tree.map(lambda x: x.reshape(-1, chunk_length, *x.shape[1:]), keys)
-    actors, (transitions, memories) = jax.lax.scan(chunk, actors, keys)
+    actors, chunks = jax.lax.scan(chunk, actors, keys)
+    transitions, memories = chunks
     transitions = jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), transitions)
     return actors, _charge_divergence(transitions), memories
 

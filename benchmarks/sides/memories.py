@@ -39,7 +39,7 @@ def ours(length: int, memory: str, **settings: Any) -> Side:
     network = NetworkConfig.for_memory(memory)(
         memory=memory, width=WIDTH, layers=LAYERS, **settings
     )
-    learner = metaopt.make_learner(
+    learner: Any = metaopt.make_learner(
         "mess3/fast", {"env.horizon": length, "learner.batch_size": BATCH}
     )
     learner = dataclasses.replace(learner, network=network)

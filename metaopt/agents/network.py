@@ -44,7 +44,8 @@ class NetworkAgent:
         if self.config.log_observations and not positive:
             raise UsageError("log_observations needs a prediction task with positive observations.")
         if self.config.parameters is not None:
-            config = _within_budget(type(self), self.spec, self.config, self.has_critic)
+            kind: type = type(self)
+            config = _within_budget(kind, self.spec, self.config, self.has_critic)
             object.__setattr__(self, "config", config)
         object.__setattr__(self, "_trunk", self._make_trunk())
 

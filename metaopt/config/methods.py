@@ -68,10 +68,9 @@ class Method:
 
     def network_for(self, table: Mapping[str, Any]) -> type:
         """The dataclass of the `network` settings, with those of the memory that `table` names."""
-        usual = plugins.resolve(_NETWORK)
-        if self.network is usual and "memory" in table:
-            return usual.for_memory(table["memory"])
-        return self.network
+        usual: Any = plugins.resolve(_NETWORK)
+        has_memory = usual == self.network and "memory" in table
+        return usual.for_memory(table["memory"]) if has_memory else self.network
 
     def build(self, config: Any, **supplied: Any) -> Any:
         own = {"config": config} if "config" in self.takes else vars(config)

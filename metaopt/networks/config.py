@@ -88,7 +88,7 @@ class NetworkConfig(BaseConfig):
                 checks.count(1, most, **{name: vars(self)[name]})
 
     def idle_settings(self, spec: Spec, swept: Collection[str]) -> Iterator[Idle]:
-        declared = registry.settings_of(registry.memory_class(self.memory))
+        declared = _settings_of(registry.memory_class(self.memory))
         dense = self.encoder_layers + self.decoder_layers
         for name, thing in {"window": "a window", "heads": "heads"}.items():
             if name not in declared:
