@@ -27,7 +27,9 @@ def sketch(state: Memory) -> Array:
     whole = int(np.sum(np.cumsum([len(x) for x in leaves]) <= SKETCH_SIZE // 2))
     buckets = SKETCH_SIZE - sum(map(len, leaves[:whole]))
     rng = np.random.default_rng(0)
-    signed = [leaf * rng.choice(np.float32([-1, 1]), len(leaf)) for leaf in leaves[whole:]]
+    signed = [
+        leaf * rng.choice(np.array([-1, 1], np.float32), len(leaf)) for leaf in leaves[whole:]
+    ]
     sums, rests = zip(*(_fold(x, buckets) for x in signed), strict=True)
     rest = jnp.concatenate(rests)
     rest = jnp.pad(rest, (0, -len(rest) % buckets)).reshape(-1, buckets).sum(0)

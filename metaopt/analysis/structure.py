@@ -201,7 +201,8 @@ def compare_hidden_states(
 
 
 def _assess(simulate: Callable, key: Key, episodes: int, horizon: int) -> list[Simulation]:
-    sums, views = [], []
+    sums = []
+    views: Any = []
     for batch in shared.batches(key, episodes, horizon):
         errors, seen = simulate(batch.keys)
         sums.append(batch.kept(errors).sum(0, dtype=np.float64))

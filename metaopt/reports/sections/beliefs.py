@@ -196,7 +196,7 @@ def _probe(shown: Mapping[Target, BeliefEpisodes], policy: Policy) -> dict[_Read
     mask, parts = shown["belief"].mask, shown["belief"].parts_of(policy)
     if not all(np.isfinite(states[mask]).all() for states in parts.values()):
         return {}
-    probes = {}
+    probes: dict[_Reading, Probe] = {}
     for part, states in with_progress(parts.items(), "Parts of the memory", len(parts)):
         ridge = Ridge(states, mask)
         probes |= {_Reading(name, part): ridge.probe(x.beliefs) for name, x in shown.items()}
@@ -216,7 +216,7 @@ def _readings(results: Evaluation) -> list[_Reading]:
     for path in dict.fromkeys(path for entry in results.seeds for path in entry.analyses):
         first, *names = path.split(".")
         if first == "probe" and names.pop() == "final" and np.isfinite(results.numbers(path)).any():
-            target = next((x for x in _NOUNS if x in names), "belief")
+            target: Target = next((x for x in _NOUNS if x in names), "belief")
             readings.append(_Reading(target, ".".join(x for x in names if x != target) or WHOLE))
     return readings
 
@@ -226,7 +226,7 @@ def _targets(groups: Sequence[Group]) -> list[Target]:
     return [target for target in _NOUNS if target in found]
 
 
-def _introduce(page: Page, groups: Sequence[Group]) -> list[Group]:
+def _introduce(page: Page, groups: Sequence[Group]) -> Sequence[Group]:
     """Open the section, if any of the groups was probed, and return those."""
     if groups := [group for group in groups if _readings(group.results)]:
         page.heading(_HEADING)
