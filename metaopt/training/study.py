@@ -151,14 +151,13 @@ def load_study(
     blocks = [settings.build(_Block, table, "runs.") for table in tables]
 
     varied = {name for block in blocks for name in settings.flattened(block.grid)}
-    shared = {name: value for name, value in changes.items() if name not in varied}
     grids = [_grid(block, changes) for block in blocks]
     pairs = list(zip(blocks, grids, strict=True))
     size = sum(len(block.sources) * math.prod(map(len, grid.values())) for block, grid in pairs)
     if size > MAX_RUNS:
         raise UsageError(f"{path} has {size:,} runs. The limit is {MAX_RUNS:,}.")
     members = tuple(
-        m for pair in pairs for m in _members(*pair, shared, preset, path.parent.resolve())
+        m for pair in pairs for m in _members(*pair, changes, varied, preset, path.parent.resolve())
     )
     seen = set()
     for member in members:
@@ -173,20 +172,34 @@ def load_study(
 
 def _grid(block: _Block, changes: Settings) -> dict[str, tuple]:
     grid = {name: changes.get(name, own) for name, own in settings.flattened(block.grid).items()}
-    return {name: x if isinstance(x, tuple) and x else (x,) for name, x in grid.items()}
+    return {name: _listed(values) for name, values in grid.items()}
+
+
+def _listed(values: Any) -> tuple:
+    if isinstance(values, str):  # As in `--set=network.memory=gru,mamba`.
+        return tuple(values.split(","))
+    return values if isinstance(values, tuple) and values else (values,)
 
 
 def _members(
-    block: _Block, grid: Settings, changes: Settings, preset: str | None, home: Path
+    block: _Block,
+    grid: Settings,
+    changes: Settings,
+    varied: set[str],
+    preset: str | None,
+    home: Path,
 ) -> Iterator[Member]:
     own = settings.flattened(block.set) | ({} if block.seeds is None else {"seeds": block.seeds})
+    shared = {name: value for name, value in changes.items() if name not in varied}
     for source, values in itertools.product(block.sources, itertools.product(*grid.values())):
         point = dict(zip(grid, values, strict=True))
+        # Files that the caller named are found from the working directory, and not from `home`.
+        given = {name: value for name, value in point.items() if name in changes}
         is_file = source.endswith(".toml")
         try:
             experiment = catalogue.load_experiment(
                 home / local_path(source) if is_file else source,
-                catalogue.anchored(point, home) | changes,
+                catalogue.anchored(point, home) | given | shared,
                 preset,
                 under_preset=catalogue.anchored(own, home),
             )

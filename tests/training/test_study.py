@@ -97,3 +97,14 @@ def test_other_folders_and_names_are_refused(tmp_path):
     (tmp_path / "study.json").write_text('{"format": 1}')
     with pytest.raises(UsageError, match="damaged"):
         read_study(tmp_path)
+
+
+def test_a_grid_of_words_is_replaced_without_inner_quotes():
+    members = load_study("memories", {"network.memory": "gru,mamba"}).members
+    assert [member.experiment.network.memory for member in members] == ["gru", "mamba"]
+
+
+def test_a_file_that_replaces_a_grids_values_is_found_from_the_working_directory(project):
+    (project / "cell.py").write_text("from flax.linen import MGUCell\n")
+    (member,) = load_study("memories", {"network.memory": "cell.py:MGUCell"}).members
+    assert member.experiment.network.memory == f"{project.resolve()}/cell.py:MGUCell"
