@@ -12,6 +12,7 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
+from benchmarks import memories
 from benchmarks import tables as speed
 from metaopt.reports import curves, grids, plotting
 from metaopt.reports.page import Page
@@ -48,6 +49,7 @@ TABLES: dict[str, Callable[[], str]] = {
     "speed_gymnasium": lambda: speed.peers_table(_timings("cpu_gymnasium")),
     "speed_recurrent": lambda: speed.peers_table(_timings("cpu_recurrent")),
     "speed_recurrent_more": lambda: speed.peers_table(_timings("cpu_recurrent_more")),
+    "speed_memories": lambda: memories.table(_timings("memories")),
     "speed_gpu": lambda: speed.peers_table(_timings("gpu")),
     "commands": lambda: speed.commands_table(_timings("commands")),
 }
