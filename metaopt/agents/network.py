@@ -16,6 +16,7 @@ from metaopt.networks.config import NetworkConfig
 from metaopt.networks.heads import DecisionHead, action_units, head_mlp
 from metaopt.networks.layers import ranked_like
 from metaopt.networks.memories import Layer, MemoryModule
+from metaopt.networks.transformer import Cache
 from metaopt.networks.trunk import Trunk, make_trunk
 from metaopt.types import Array, Box, Discrete, Distribution, Key, Memory, Params, Percept, Spec
 
@@ -52,6 +53,12 @@ class NetworkAgent:
     @property
     def memory_module(self) -> MemoryModule:
         return self._trunk.memory
+
+    @property
+    def cache_size(self) -> int:
+        """How many numbers its memory keeps as attention's keys and values."""
+        parts = jax.tree.leaves(jax.eval_shape(self.initial_memory), lambda x: isinstance(x, Cache))
+        return sum(part.keys.size + part.values.size for part in parts if isinstance(part, Cache))
 
     def probed_layers(self, params: Params, memory: Memory) -> tuple[Layer, ...]:
         """Each layer's state and output."""

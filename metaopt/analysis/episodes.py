@@ -12,10 +12,8 @@ import numpy as np
 
 from metaopt import rollout
 from metaopt._utils import checks, lazy
-from metaopt.agents.network import NetworkAgent
 from metaopt.analysis.progress import with_progress
 from metaopt.capabilities import Capabilities
-from metaopt.networks.transformer import Cache
 from metaopt.rollout import prediction_percepts
 from metaopt.types import Array, Distribution, Environment, Key, Memory, Params, Percept, Policy
 
@@ -89,19 +87,16 @@ def play(env: Environment, policy: Policy, key: Key) -> Episode:
 
 def decisions_along(policy: Policy, key: Key, percepts: Percept) -> Distribution:
     """An agent's decisions [time] along the episode with this key."""
+    from metaopt.agents.network import NetworkAgent  # It would slow an exact `solve` by a quarter.
+
     agent, params = policy.agent, policy.params
-    if not isinstance(agent, NetworkAgent) or _cache_size(agent) < _LARGE_CACHE:
+    if not isinstance(agent, NetworkAgent) or agent.cache_size < _LARGE_CACHE:
         return rollout.replay(policy, jax.random.fold_in(key, 2), percepts)[1]
     # A step of attention copies its whole cache, which the parallel form never builds.
     memory = jax.tree.map(lambda x: x[None], agent.initial_memory())
     alone = jax.tree.map(lambda x: x[:, None], percepts)
     features = agent.unroll(params, memory, alone, resets=False)[1][:, 0]
     return jax.vmap(lambda one: agent.decision(params, one))(features)
-
-
-def _cache_size(agent: NetworkAgent) -> int:
-    parts = jax.tree.leaves(jax.eval_shape(agent.initial_memory), lambda x: isinstance(x, Cache))
-    return sum(part.keys.size + part.values.size for part in parts if isinstance(part, Cache))
 
 
 def read_along(policy: Policy, key: Key, percepts: Percept, read: Callable[[Memory], Any]) -> Any:

@@ -45,7 +45,7 @@ def test_a_large_cache_predicts_in_parallel_as_it_does_by_steps(make_run):
     run, key = make_run("mess3/fast", SMALL | changes), jax.random.key(0)
     (policy,) = policies_at(run, run.steps).values()
     percepts = prediction_percepts(jax.random.randint(key, (6,), 0, 3))
-    assert episodes._cache_size(policy.agent) >= episodes._LARGE_CACHE
+    assert policy.agent.cache_size >= episodes._LARGE_CACHE
     ours = jax.jit(episodes.decisions_along)(policy, key, percepts)
     np.testing.assert_allclose(ours.probs, replay(policy, key, percepts)[1].probs, atol=1e-5)
 
