@@ -42,7 +42,7 @@ def test_an_unfinished_run_with_a_nan_seed(make_run, read_page, brief_maps):
     assert "Turned NaN: seed 0" in page.text and "2 of 3 (1 NaN)" in page.text
     assert page.text.index("The gap is") < page.text.index("prior") < page.text.index("Behaviour")
     assert all(address.startswith("data:") for address in page.addresses)
-    assert set(page.figures) == ANALYSES | {"learning_curves"}
+    assert set(page.figures) == ANALYSES | {"learning_curves", "predictive_state"}
     for figure in page.figures:
         assert (run.path / f"figures/{figure}.png").read_bytes().startswith(b"\x89PNG")
         assert (run.path / f"figures/{figure}.pdf").read_bytes().startswith(b"%PDF")
