@@ -90,7 +90,7 @@ def with_tables(text: str) -> str:
 
 
 def main() -> None:
-    for page in (ROOT / "docs").glob("*.md"):
+    for page in (ROOT / "docs").rglob("*.md"):
         page.write_text(with_tables(page.read_text(encoding="utf-8")), encoding="utf-8")
     with plotting.style():
         for study, draw in FIGURES.items():

@@ -11,7 +11,7 @@ import metaopt
 from metaopt import losses
 
 DOCS = Path(__file__).parents[1] / "docs"
-PAGE = (DOCS / "api.md").read_text(encoding="utf-8")
+PAGE = (DOCS / "reference" / "api.md").read_text(encoding="utf-8")
 
 
 def test_the_api_page_lists_every_public_name():
@@ -20,7 +20,7 @@ def test_the_api_page_lists_every_public_name():
 
 
 def test_the_api_page_lists_every_name_that_the_manual_imports():
-    manual = "".join(page.read_text(encoding="utf-8") for page in DOCS.glob("*.md"))
+    manual = "".join(page.read_text(encoding="utf-8") for page in DOCS.rglob("*.md"))
     imports = re.findall(r"^from metaopt\S* import (.+)", manual, re.MULTILINE)
     names = {name for line in imports for name in line.split(", ")}
     assert {name for name in names if not re.search(rf"[`.]{name}\b", PAGE)} == set()

@@ -8,15 +8,15 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", ROOT / "BUILD_NOTES.md", *sorted((ROOT / "docs").glob("*.md"))]
-LONG_PAGES = "tutorial.md extending.md scoring.md own-prior.md analysis.md baselines.md memories.md"
+PAGES = [ROOT / "README.md", ROOT / "BUILD_NOTES.md", *sorted((ROOT / "docs").rglob("*.md"))]
+LONG_PAGES = "tutorial extend score-a-model own-prior analyse baselines rank-a-memory"
 BLOCK = re.compile(r"^```.*?^```", re.MULTILINE | re.DOTALL)
 
 
 @pytest.mark.parametrize(
     "page",
     [
-        pytest.param(page, marks=[pytest.mark.slow] if page.name in LONG_PAGES.split() else [])
+        pytest.param(page, marks=[pytest.mark.slow] if page.stem in LONG_PAGES.split() else [])
         for page in PAGES
         if "```python" in page.read_text(encoding="utf-8")
     ],

@@ -13,7 +13,7 @@ from results import records, render
 DOCS = Path(__file__).parents[1] / "docs"
 
 
-@pytest.mark.parametrize("page", sorted(DOCS.glob("*.md")), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", sorted(DOCS.rglob("*.md")), ids=lambda page: page.name)
 def test_generated_tables_are_up_to_date(page):
     text = page.read_text(encoding="utf-8")
     assert render.with_tables(text) == text, "Run: python -m results.render"

@@ -13,7 +13,7 @@ import metaopt
 from metaopt.cli.main import execute
 
 pytestmark = pytest.mark.cpu
-PAGE = Path(__file__).parents[2] / "docs" / "export.md"
+PAGE = Path(__file__).parents[2] / "docs" / "guides" / "export.md"
 WITHOUT_METAOPT = """
 import runpy, sys
 sys.modules.update(dict.fromkeys(["metaopt", "flax", "distrax"]))  # Importing them now fails.
