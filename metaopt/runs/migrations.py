@@ -29,46 +29,57 @@ def _transformer_heads(flat: Settings) -> Settings:
     return {"network.heads": math.gcd(flat["network.width"], 4)}
 
 
-# For each learner, the values that its recipes had until they were mended.
-_MENDED: dict[str, Settings] = {
-    "dreamer": {"steps": 30_000, "learner.free_nats": 3.0, "learner.kl_weight": 1.0},
-    "planet": {
-        "learner.free_nats": 3.0,
-        "learner.kl_weight": 1.0,
-        "learner.horizon": 12,
-        "learner.rounds": 3,
-    },
-    "varibad": {"steps": 200_000, "learner.learning_rate": 2e-3, "learner.target_kl": None},
-}
+# The settings that tell a recipe's runs, and the values that it had until it was mended.
+_MENDED: tuple[tuple[Settings, Settings], ...] = (
+    (
+        {"learner.kind": "dreamer"},
+        {"steps": 30_000, "learner": {"free_nats": 3.0, "kl_weight": 1.0}},
+    ),
+    (
+        {"learner.kind": "planet"},
+        {"learner": {"free_nats": 3.0, "kl_weight": 1.0, "horizon": 12, "rounds": 3}},
+    ),
+    (
+        {"learner.kind": "varibad"},
+        {"steps": 200_000, "learner": {"learning_rate": 2e-3, "target_kl": None}},
+    ),
+    (
+        {"task": "t_maze", "learner.kind": "q_lambda"},
+        {
+            "steps": 10_000_000,
+            "network": {
+                "memory": "gru",
+                "encoder_layers": 0,
+                "decoder_layers": 1,
+                "activation": "elu",
+            },
+            "learner": {
+                **{"num_envs": 32, "unroll_length": 32, "discount": None, "short_episodes": 0.9},
+                **{"optimiser": "adam", "transpose_recurrent_kernels": False},
+                **{"epsilon": 0.04, "exploration_fraction": 0.2, "least_exploration": 1.0},
+                **{"temperature": 0.3, "final_temperature": 0.04, "explore_rare": False},
+                **{"learning_rate": 7e-3, "reward_unit": "std", "averaging": 0.15},
+            },
+            "log": {"rows": 20, "snapshots": 10, "monitor_episodes": 64},
+        },
+    ),
+)
 
 
 def _mended_recipes(flat: Settings) -> Settings:
-    former = _MENDED.get(flat.get("learner.kind", ""), {})
-    return {path: value for path, value in former.items() if flat.get(path) == value}
-
-
-def _t_maze_recipe(flat: Settings) -> Settings:
-    """`t_maze/fast` was the POMDPs' recipe."""
-    if (flat.get("task"), flat.get("learner.kind")) != ("t_maze", "q_lambda"):
-        return {}
-    former = {
-        "steps": 10_000_000,
-        "network": {"memory": "gru", "encoder_layers": 0, "decoder_layers": 1, "activation": "elu"},
-        "learner": {
-            **{"num_envs": 32, "unroll_length": 32, "discount": None, "short_episodes": 0.9},
-            **{"optimiser": "adam", "transpose_recurrent_kernels": False, "learning_rate": 7e-3},
-            **{"epsilon": 0.04, "exploration_fraction": 0.2, "least_exploration": 1.0},
-            **{"temperature": 0.3, "final_temperature": 0.04, "explore_rare": False},
-            **{"reward_unit": "std", "averaging": 0.15},
-        },
-        "log": {"rows": 20, "snapshots": 10, "monitor_episodes": 64},
+    """A stored value that differs from the recipe's was the user's choice, and needs no pin."""
+    return {
+        path: value
+        for marks, former in _MENDED
+        if all(flat.get(path) == value for path, value in marks.items())
+        for path, value in settings.flattened(former).items()
+        if flat.get(path, value) == value
     }
-    return {path: x for path, x in settings.flattened(former).items() if flat.get(path, x) == x}
 
 
 # For each format, the pins that the runs of all earlier formats need.
 _PINS: dict[int, tuple[Pin, ...]] = {
-    3: (_transformer_heads, _t_maze_recipe, _mended_recipes),
+    3: (_transformer_heads, _mended_recipes),
 }
 
 
