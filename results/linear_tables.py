@@ -49,6 +49,7 @@ def _spreads() -> dict[tuple[str, str], list[float]]:
     return {
         (member.label, member.grid["env.system"]): record["observation_spread"]
         for member, record in records("lqg_memories")
+        if "observation_spread" in record
     }
 
 

@@ -36,13 +36,9 @@ def store(study: Study, member: Member, run: FrozenRun, folder: Path = FOLDER) -
         "steps": steps,
         "curves": _rounded(curves, 4),
     }
-    if (
-        member.experiment.task == "lqg"
-        and isinstance(params := run.params(), dict)
-        and "normaliser" in params
-    ):
+    if "transition_error" in curves and (moments := run.params().get("normaliser")):
         # The unit of each seed's `transition_error`, as a root mean square over the entries.
-        record["observation_spread"] = _rounded(params["normaliser"].variance.mean(-1) ** 0.5, 4)
+        record["observation_spread"] = _rounded(moments.variance.mean(-1) ** 0.5, 4)
     lines = [f' "{name}": {to_json(value)}' for name, value in record.items()]
     path = path_of(study, member, folder)
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -7,10 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from metaopt._utils import lazy
+from metaopt.agents.wrapper import AgentWrapper
 from metaopt.analysis.episodes import Episode, discounted_mean, discounts
 from metaopt.bayes.agent import BayesAgent, along
 from metaopt.types import (
-    Agent,
     Array,
     Discrete,
     Distribution,
@@ -63,15 +63,7 @@ def is_unsettled(late: float, whole: float) -> bool:
 
 
 @dataclasses.dataclass(frozen=True)
-class _AtMean:
-    agent: Agent
-
-    def initial_memory(self) -> Memory:
-        return self.agent.initial_memory()
-
-    def observe(self, params: Params, key: Key, memory: Memory, percept: Percept) -> Memory:
-        return self.agent.observe(params, key, memory, percept)
-
+class _AtMean(AgentWrapper):
     def decide(self, params: Params, key: Key, memory: Memory) -> Distribution:
         return lazy.distrax.Deterministic(self.agent.decide(params, key, memory).mean())
 

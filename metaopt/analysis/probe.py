@@ -19,6 +19,7 @@ from metaopt._utils.checks import UsageError
 from metaopt._utils.fingerprints import notice_changes
 from metaopt._utils.keys import Purpose, key_for
 from metaopt.agents.network import NetworkAgent
+from metaopt.agents.wrapper import AgentWrapper
 from metaopt.analysis import episodes as shared
 from metaopt.analysis.behaviour import as_policies
 from metaopt.analysis.probe_targets import Target, read_target, targets_for
@@ -40,7 +41,6 @@ from metaopt.envs.sampling import random_action
 from metaopt.networks.transformer import oldest_first
 from metaopt.spaces import Space
 from metaopt.types import (
-    Agent,
     Array,
     Box,
     Discrete,
@@ -215,15 +215,8 @@ def _default_episodes(horizon: int, size: int) -> int:
 
 
 @dataclasses.dataclass(frozen=True)
-class _Exploring:
-    agent: Agent
+class _Exploring(AgentWrapper):
     space: Space
-
-    def initial_memory(self) -> Memory:
-        return self.agent.initial_memory()
-
-    def observe(self, params: Params, key: Key, memory: Memory, percept: Percept) -> Memory:
-        return self.agent.observe(params, key, memory, percept)
 
     def decide(self, params: Params, key: Key, memory: Memory) -> Distribution:
         decision = self.agent.decide(params, key, memory)

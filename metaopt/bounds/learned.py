@@ -14,6 +14,7 @@ from scipy.cluster import vq
 from metaopt import rollout
 from metaopt._utils import checks
 from metaopt._utils.fingerprints import notice_changes
+from metaopt.agents.wrapper import AgentWrapper
 from metaopt.analysis.episodes import play
 from metaopt.analysis.gap import gaps_of
 from metaopt.analysis.statistics import Mean, mean_of
@@ -24,7 +25,7 @@ from metaopt.bounds.dynamic_program import value_losses
 from metaopt.envs import tables
 from metaopt.envs.finite.tabular import Position, Tabular, default_horizon
 from metaopt.envs.finite_mdp import FiniteMDP
-from metaopt.types import Agent, Array, Distribution, Key, Memory, Params, Percept, Policy, TimeStep
+from metaopt.types import Array, Distribution, Key, Memory, Params, Percept, Policy, TimeStep
 
 MEMORIES = 16
 EPISODES = 1024
@@ -117,17 +118,8 @@ def simulate_gap(mdp: FiniteMDP, policy: Policy, key: Key, episodes: int = EPISO
 
 
 @dataclasses.dataclass(frozen=True)
-class _ActingAtRandom:
-    """Keeps an agent's memory, but acts at random."""
-
-    agent: Agent
+class _ActingAtRandom(AgentWrapper):
     actions: int
-
-    def initial_memory(self) -> Memory:
-        return self.agent.initial_memory()
-
-    def observe(self, params: Params, key: Key, memory: Memory, percept: Percept) -> Memory:
-        return self.agent.observe(params, key, memory, percept)
 
     def decide(self, params: Params, key: Key, memory: Memory) -> Distribution:
         return distrax.Categorical(jnp.zeros(self.actions))
