@@ -66,10 +66,14 @@ class DeepMdp:
 
     The latent transition is deterministic, so its Wasserstein loss is a Euclidean distance.
 
+    A constant φ has no transition loss, so the metric `latent_error` should lie well below
+    `latent_motion`, the mean ‖φ(s′) − φ(s)‖, which should stay away from zero. Neither paper gives
+    sizes or weights for these tasks, so the defaults are ours.
+
     Attributes:
-        penalty_weight: Of the gradient penalty on both latent models, as functions of φ.
-        learning_rate: Of the encoder and the latent models.
-        width: Of the latent models' hidden layer.
+        reward_weight, transition_weight, penalty_weight: The weights of the two losses, and of the
+            Lipschitz penalty on both latent models.
+        learning_rate, width: The step size, and the latent models' hidden layer.
     """
 
     reward_weight: float = 1.0

@@ -66,10 +66,10 @@ class DreamerConfig(ModelBasedConfig):
     """The defaults are the authors'.
 
     Attributes:
-        horizon: The length of an imagined trajectory, in repeats.
-        discount: For each repeat. None takes the task's, compounded over the repeat.
-        trace_decay: λ.
-        starts: Imagine from this many of a batch's states, to save time. None: from all.
+        horizon, starts: The held actions in an imagined trajectory, and how many of a batch's
+            states start one, by default all.
+        discount, trace_decay: γ for each held action, and λ.
+        actor_learning_rate, value_learning_rate: The step sizes of the actor and the critic.
     """
 
     horizon: int = 15

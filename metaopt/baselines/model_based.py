@@ -131,18 +131,24 @@ class Explorer:
 class ModelBasedConfig(OptimiserConfig):
     """An update gathers `num_envs` × `unroll_length` steps, then takes `gradient_steps`.
 
+    The KL is free at each step in PlaNet, and on the batch's mean in Dreamer. The authors' KL
+    settings were made for images, whose likelihood outweighs the KL far more than a short state
+    vector's does, so our recipes leave none free. If a model predicts poorly, lower `kl_weight`
+    first. The held action is part of the agent's memory, so a loaded policy meets the plain task
+    one step at a time. A new run turns `episodes_end_early` on where the task can terminate.
+
     Attributes:
-        unroll_length: In unrepeated steps, like `prefill` and the experiment's `steps`.
-        prefill: Steps of uniformly random actions before learning, rounded up to whole updates.
-        exploration_noise: The standard deviation added to actions scaled to [−1, 1].
-        capacity: The most records to keep, of which each repeat makes one.
-        episodes_end_early: Make room for the records that short episodes add. A new run turns it
-            on where the task can terminate.
-        batch_size: Sequences in a batch, of `batch_length` records each.
-        free_nats: The KL from posterior to prior is free up to this: at each step in PlaNet, and
-            on the batch's mean in Dreamer.
-        reward_weight: Of the reward's log likelihood, where the observation's has 1.
-        learning_rate: Of the world model.
+        num_envs, unroll_length, gradient_steps: An update plays this many environments for this
+            many steps, then takes the gradient steps.
+        action_repeat: The steps for which each action is held. `steps` counts them all.
+        prefill, exploration_noise: The random steps before learning, and the later noise on actions
+            scaled to ±1.
+        capacity, episodes_end_early: The most entries in the replay buffer, and whether it makes
+            room for short episodes.
+        batch_size, batch_length: The sequences in a batch, and the held actions in each.
+        free_nats, kl_weight, reward_weight: The KL divergence that costs nothing, and the weights
+            of the rest and of the reward's likelihood.
+        learning_rate, max_gradient_norm, adam_epsilon: The world model's optimiser.
     """
 
     num_envs: int = 1

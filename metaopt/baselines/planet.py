@@ -70,8 +70,9 @@ class PlanetConfig(ModelBasedConfig):
     """The defaults are the authors'.
 
     Attributes:
-        horizon: The length of a plan, in repeats.
-        candidates: Plans tried in each of `rounds`, of which the best `elites` shape the next.
+        horizon: The number of held actions in a plan.
+        candidates, elites, rounds: The plans tried in each round of the search, the best that are
+            kept, and the rounds.
     """
 
     reward_weight: float = 10.0

@@ -31,11 +31,11 @@ class VaribadNetwork(BaseConfig):
     """The defaults are the authors' for MuJoCo.
 
     Attributes:
-        width: Of the encoder's GRU.
-        latent: The size of the task variable m.
-        embedding: The size of the state's embedding. Action and reward get half of it.
-        decoder_width: Of each decoder's first hidden layer. The second has half of it.
-        head_layers: Hidden layers of `head_width` that actor and critic each have.
+        width, latent: The sizes of the encoder's GRU and of the task variable.
+        embedding, decoder_width: The sizes of the state's embedding and of each decoder's first
+            layer.
+        head_layers, head_width: The hidden layers that the actor and the critic each have.
+        normalise_observations: Standardise observations.
     """
 
     width: int = 128
@@ -210,12 +210,15 @@ class VaribadConfig(PpoConfig):
     """PPO's settings, and the autoencoder's. `schedule` applies to both step sizes.
 
     Attributes:
-        vae_steps: Gradient steps in each update, on `vae_batch_size` episodes from replay.
-        elbo_terms: The most posteriors of an episode whose bounds are estimated in a step.
-        decoded_steps: The most steps, of past and future alike, that each of them decodes.
-        capacity: The most records to keep for replay: one for each step and each opening.
-        episodes_end_early: Make room for the records that short episodes add. A new run turns it
-            on where the task can terminate.
+        vae_learning_rate, vae_max_gradient_norm: The autoencoder's optimiser.
+        vae_steps, vae_batch_size: Its gradient steps in each update, and the replayed episodes in
+            each.
+        elbo_terms, decoded_steps: The most posteriors of an episode that are trained, and the most
+            steps that each decodes.
+        kl_weight, reward_weight, state_weight: The weights of the KL divergence and of the two
+            decoders' summed squared errors.
+        capacity, episodes_end_early: The most entries in the replay buffer, and whether it makes
+            room for short episodes.
     """
 
     chunk_length: int = 1

@@ -41,11 +41,10 @@ class RssmConfig:
     """The defaults are Dreamer's.
 
     Attributes:
-        deterministic: The size of the GRU, and of the hidden layers of prior and posterior.
-        stochastic: The size of the Gaussian part of the state.
-        layers: Hidden layers of `width` in the encoder and in each head, actor and value included.
-        continuation: Predict whether the episode goes on, for tasks that terminate.
-        normalise: Standardise observations and scale rewards by their running moments.
+        deterministic, stochastic: The sizes of the two parts of the latent state.
+        layers, width, activation: The hidden layers of the encoder and of each head.
+        continuation: Predict terminations. It is turned on where the task has them.
+        normalise: Standardise observations and scale rewards.
     """
 
     deterministic: int = 200

@@ -30,10 +30,11 @@ class LogConfig:
     """What a run records.
 
     Attributes:
-        rows: Evenly spaced metric rows per seed. Each snapshot adds one.
-        snapshots: Parameter snapshots after step 0, spaced geometrically. Each quarter of the
-            run adds one.
-        monitor_episodes: The held-out episodes behind the logged `gap`; 0 logs none.
+        rows: The number of evenly spaced rows of metrics for each seed.
+        snapshots: The number of geometrically spaced snapshots of the parameters. Step 0 and each
+            quarter of the run add one.
+        monitor_episodes: The number of held-out episodes behind the logged `gap`. With 0, none is
+            logged.
     """
 
     rows: int = 40
@@ -50,11 +51,13 @@ class Experiment:
     """Build one with `from_settings`, or load a pinned one with `catalogue.load_experiment`.
 
     Attributes:
-        task: As `make_env` takes it, with `env` as its options.
-        steps: Environment steps per seed.
-        seed: The first seed, of `seeds` consecutive ones.
-        shards: Into how many parts each seed's batch is split, to spread it over devices.
-        sweep: For each path of a numeric setting, the values that the seeds take in turn.
+        name: The experiment's name in reports.
+        task: The task, as `make_env` takes it. Its options are set as `env.NAME`.
+        steps: The number of environment steps for each seed.
+        seed, seeds: The first seed, and the number of consecutive seeds.
+        shards: The number of parts into which each seed's batch is split, to spread it over
+            devices.
+        sweep: Under the path of a real-valued setting, the values that the seeds take in turn.
         method: What `learner.kind` names, as `auxiliary_method` is for `auxiliary.kind`.
         chosen: The paths of the settings that the user gave, as opposed to a pinned recipe.
     """

@@ -91,6 +91,7 @@ def bernoulli(
     horizon: int = 20,
     discount: float = _DISCOUNT,
 ) -> BanditTask:
+    """Each arm pays 0 or 1, with a probability drawn from Beta(`alpha`, `beta`)."""
     each = priors.spread("arms", arms, 2, alpha=alpha, beta=beta)
     return BanditTask(tuple(priors.Beta(**arm) for arm in each), horizon, discount)
 
@@ -104,6 +105,7 @@ def gaussian(
     horizon: int = 20,
     discount: float = _DISCOUNT,
 ) -> BanditTask:
+    """Each arm pays Gaussian rewards, whose mean is drawn from Normal(`mean`, `variance`)."""
     options = {"mean": mean, "variance": variance, "noise_variance": noise_variance}
     each = priors.spread("arms", arms, 2, **options)
     return BanditTask(tuple(priors.Normal(**arm) for arm in each), horizon, discount)
@@ -137,7 +139,11 @@ class ManyArmedBandit(BanditTask):
 def many_armed(
     *, level: str = "easy", arms: int | None = None, horizon: int | None = None
 ) -> ManyArmedBandit:
-    """POPGym's `MultiarmedBandit`. `arms` and `horizon` take the place of the level's."""
+    """POPGym's bandit has 10, 20 or 30 uniform Bernoulli arms by level, and 20 pulls for each.
+
+    A pull shows 1 for a win and 0 for a loss, and pays ±1 over the number of pulls, with no
+    discount. `arms` and `horizon` take the place of the level's.
+    """
     arms, horizon = sizes_at(level, (arms, (10, 20, 30)), (horizon, (200, 400, 600)))
     checks.count(2, likelihoods.MAX_CATEGORIES, arms=arms)
     return ManyArmedBandit((priors.Beta(1.0, 1.0),) * arms, horizon, discount=1.0)

@@ -67,22 +67,30 @@ class PredictionTask:
 
 
 def bernoulli(*, alpha: float, beta: float, horizon: int = 20) -> PredictionTask:
+    """Predict the flips of a coin whose bias is drawn from Beta(`alpha`, `beta`)."""
     return PredictionTask(priors.Beta(alpha, beta), horizon)
 
 
 def categorical(
     *, concentration: float | tuple[float, ...], categories: int | None = None, horizon: int = 20
 ) -> PredictionTask:
+    """Predict the rolls of a die drawn from a Dirichlet prior, by default with three faces."""
     each = priors.spread("categories", categories, 3, concentration=concentration)
     return PredictionTask(priors.Dirichlet(tuple(one["concentration"] for one in each)), horizon)
 
 
 def exponential(*, shape: float, rate: float, horizon: int = 20) -> PredictionTask:
+    """Predict exponential draws, whose rate is drawn from Gamma(`shape`, `rate`).
+
+    The shape is at least 0.1. To keep observations within float32, a hidden rate counts as at least
+    1e-30, which affects one episode in 1,000 at that shape, and one in a million at 0.2.
+    """
     return PredictionTask(priors.Gamma(shape=shape, rate=rate), horizon)
 
 
 def gaussian(
     *, mean: float, variance: float, noise_variance: float, horizon: int = 20
 ) -> PredictionTask:
+    """Predict Gaussian draws, whose mean is drawn from Normal(`mean`, `variance`)."""
     prior = priors.Normal(mean=mean, variance=variance, noise_variance=noise_variance)
     return PredictionTask(prior, horizon)

@@ -24,7 +24,9 @@ class RegressionState(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Regression:
-    """Each x is standard normal. An observation is the last y, followed by the next x.
+    """Predict y = w·x + noise from x and the earlier pairs. Each episode draws a Gaussian w.
+
+    Each x is standard normal. An observation is the last y, followed by the next x.
 
     Attributes:
         variance: Of each weight, whose mean is 0.

@@ -42,24 +42,24 @@ _SMALLEST_UNIT = 0.01  # So that an entry which hardly ever changes is not magni
 class Ais(BaseConfig):
     """The defaults are Table 1 of the paper.
 
+    With a short time step, changes that are not standardised are too small to matter beside the
+    reward. Discrete observations get a softmax predictor, under `kl` or `mean`. A bandit has no
+    observation, so its loss is the reward's alone.
+
     Attributes:
         transition_loss: `mean` is the squared error of the predicted mean, `kl` the negative log
-            likelihood, and the others are the maximum mean discrepancy under that kernel.
-        reward_weight: λ. The transition loss has weight 1 − λ.
-        learning_rate: Of the memory and the predictors. At 0 the memory keeps its random start.
-        width: Of the predictors' hidden layer.
-        components: Gaussians in the `kl` predictor's mixture.
-        bandwidth: Of the Gaussian and Laplace kernels, times the root of the dimension.
-        trains_memory: Without it only the predictors learn, and so measure the errors of a memory
-            that is frozen, or that actor and critic train.
-        joint: Let actor and critic train the memory too, which Algorithm 1 does not.
-        separate_clipping: With `joint`, give each of the two gradients on the memory its own
-            clipping and its own optimiser, so that the larger cannot drown the other.
-        predict_change: Predict the next observation less the present one.
-        standardise_change: Measure each entry of that change by its root mean square over the
-            batch. With a short time step, the changes are otherwise too small to matter.
-        per_dimension: Keep the transition loss from growing with the size of a continuous
-            observation, so that `reward_weight` means the same on every task.
+            likelihood, and the others the maximum mean discrepancy under that kernel.
+        reward_weight: The weight λ of the reward's loss. The transition's has 1 − λ.
+        learning_rate: The step size of the memory and the predictors.
+        width, components: The predictors' hidden layer, and the Gaussians in the mixture of `kl`.
+        bandwidth: The kernel's bandwidth, in units of the root of the dimension.
+        trains_memory: Without it only the predictors learn, and so measure the errors of the
+            memory.
+        joint: Let the actor and the critic train the memory too.
+        separate_clipping: With `joint`, clip and optimise the two gradients on the memory apart.
+        predict_change, standardise_change: Predict the observation's change, and measure it by its
+            root mean square over the batch.
+        per_dimension: Keep the transition loss from growing with the observation's size.
     """
 
     transition_loss: Literal["mean", "energy", "gaussian", "laplace", "kl"] = "mean"

@@ -31,7 +31,12 @@ _WARM_UP = 50  # Updates without feedback, over which that growth and the moment
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ModelConfig(BaseConfig):
-    """`width` is the size of the model's state. None: 12, and 2 for each observation and action."""
+    """The linear-Gaussian model that is fitted.
+
+    Attributes:
+        width: The size of the model's state. By default it is 12, plus 2 for each observation and
+            action.
+    """
 
     width: int | None = None
 
@@ -45,11 +50,14 @@ class CertaintyEquivalenceConfig(BaseConfig):
     """Each update plays the first `unroll_length` steps of `num_envs` fresh episodes.
 
     Attributes:
+        num_envs, unroll_length: The fresh episodes of an update, and their steps.
         lookahead: The steps of the Riccati recursion, and those for which the filter's gain varies.
-        exploration: The standard deviation of the noise on actions while it learns, in units of
-            half their range. The trained agent adds none.
-        learning_rate: The share of the way to each update's fit that the model moves.
-        momentum: Nesterov's, on the dynamics. EM alone creeps where the observations say little.
+        exploration: The standard deviation of the action noise in training, in units of half the
+            range.
+        discount: γ, or `task` for the task's own.
+        learning_rate, schedule: The share of the way to each update's fit that the model moves, and
+            its course.
+        momentum: Nesterov's momentum on the dynamics.
     """
 
     num_envs: int = 64

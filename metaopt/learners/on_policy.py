@@ -29,12 +29,13 @@ class OnPolicyConfig(OptimiserConfig):
     """How experience is gathered, and the policy's step size.
 
     Attributes:
-        num_envs: Environments, each of which adds `unroll_length` steps to an update.
-        discount: `task` or None takes the task's.
-        scale_rewards: Divide rewards by the running standard deviation of the discounted return,
-            and standardise them as an auxiliary loss's target.
-        clip_rewards: Clip scaled rewards at ±10. That would undervalue a rare, large reward, so a
-            new run turns it off, unless it is a pinned experiment on its own task.
+        num_envs, unroll_length: The number of environments, and their steps in each update.
+        discount: γ, or `task` for the task's own.
+        scale_rewards: Divide rewards by the running standard deviation of the discounted return.
+        clip_rewards: Clip scaled rewards at ±10. That undervalues rare, large rewards, so it is
+            turned off except in a built-in experiment on its own task.
+        learning_rate, max_gradient_norm: The step size, and the limit on the global norm of each
+            gradient.
     """
 
     num_envs: int = 16

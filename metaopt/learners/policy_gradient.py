@@ -23,7 +23,12 @@ DECAY_EXPONENTS = {"auxiliary": 0.6, "critic": 0.7, "policy": 0.8}
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class PolicyGradientConfig(OnPolicyConfig):
-    """At update i, a step size is its first value over (1 + i / `decay_updates`)^p."""
+    """The settings of the two learners whose convergence Patil et al. analyse.
+
+    Attributes:
+        decay_updates: At update i, a step size is its first value over (1 + i / `decay_updates`)^p,
+            with p = 0.6 for the AIS loss, 0.7 for the critic and 0.8 for the actor.
+    """
 
     decay_updates: float = 1000.0
 
@@ -40,6 +45,12 @@ class PolicyGradientConfig(OnPolicyConfig):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ActorCriticConfig(PolicyGradientConfig):
+    """The critic minimises the smooth L1 loss.
+
+    Attributes:
+        critic_learning_rate: The critic's first step size.
+    """
+
     critic_learning_rate: float = 7e-4
 
     step_sizes: ClassVar[str] = "learning_rate critic_learning_rate decay_updates"

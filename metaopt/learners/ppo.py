@@ -37,18 +37,22 @@ Learnt = tuple[Params, State]  # The parameters, and the optimiser's state.
 class PpoConfig(OnPolicyConfig):
     """The defaults are Table 1 of Patil et al.
 
+    A minibatch is made of whole chunks. Under `chunk_length="episode"`, `unroll_length` is rounded
+    up to whole chunks and `minibatch_size` down. Where episodes end early, a chunk holds several.
+
     Attributes:
-        minibatch_size: In steps. A minibatch is made of whole chunks.
-        chunk_length: The consecutive steps that gradients flow back through. A chunk is
-            replayed from the memory that the actor had at its start. `episode` is the task's
-            horizon, to whose multiples `unroll_length` and `minibatch_size` are then rounded.
-        schedule: Applies to the auxiliary loss's step size too.
-        value_cost: The weight of half the squared value error.
-        final_entropy_cost: Move `entropy_cost` linearly to this value over the run.
-        target_kl: Skip an update's remaining epochs once the mean KL divergence from the acting
-            policy, over one epoch, exceeds this.
-        episode_limit: Truncate training episodes after this many steps, before an agent that has
-            yet to learn can drift far. The logged `return` is then of those steps.
+        epochs, minibatch_size: The passes over each batch, and the steps in a minibatch.
+        chunk_length: The number of steps that gradients flow back through, from a memory stored
+            while acting. `episode` is the horizon.
+        schedule: The course of the step sizes, an auxiliary loss's included.
+        gae_lambda, clip: The λ of generalised advantage estimation, and the clipping range.
+        value_cost, entropy_cost: The weights of half the squared value error and of the entropy
+            bonus.
+        final_entropy_cost: Move `entropy_cost` linearly to this value.
+        target_kl: Skip an update's remaining epochs once the KL divergence from the acting policy
+            exceeds this.
+        episode_limit: Truncate training episodes after this many steps. Scores still use the whole
+            horizon.
     """
 
     epochs: int = 12

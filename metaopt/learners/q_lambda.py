@@ -43,30 +43,28 @@ _OFFSET_RATE = 0.4
 class QLambdaConfig(ScheduledConfig):
     """Rewards are measured in a running unit of their own, so no setting has units.
 
+    A trace is cut at every action that is not greedy. The softmax spends most exploration where the
+    best action is least clear, and if its temperature is too low, an action that was underestimated
+    is not tried again. Exploration is spaced geometrically over the environments, so that some roam
+    while others finish a long episode without a slip. Averaging tells close Q-values apart through
+    noisy rewards. Logged returns leave out the short episodes, which Gymnasium's environments do
+    not have.
+
     Attributes:
-        num_envs: Environments, each of which adds `unroll_length` steps to an update.
-        unroll_length: Also the steps that gradients flow back through. `episode` is the task's
-            horizon.
-        discount: None takes the task's.
-        trace_decay: λ. A trace is also cut at every action that is not the greedy one.
-        epsilon: The probability of a uniformly random action, once it has fallen from 1.
-        exploration_fraction: The part of the run over which it falls.
-        temperature: Other actions are drawn from a softmax of the Q-values at this temperature,
-            which spends most exploration where the best action is least clear. If it is too low,
-            an action that was underestimated is not tried again.
-        final_temperature: The temperature moves geometrically to this over the run.
-        least_exploration: The last environment's `epsilon` and temperature, as a share of the
-            first's. Those between are spaced geometrically. Some then roam, while others get to the
-            end of a long episode without a slip.
-        explore_rare: Raise ε at an observation in proportion to how rare it is, as the end of a
-            long corridor is.
-        reward_unit: The rewards' standard deviation, or their root mean square. The first is too
-            small where nearly every step costs the same.
-        short_episodes: The share of training episodes that end with probability 1 − γ at each
-            step, which gives the first steps their due weight. Logged returns leave them out.
-            It does not apply to Gymnasium's environments.
-        averaging: The trained agent has a running average of the parameters, over about this
-            share of the updates so far. It tells close Q-values apart through noisy rewards.
+        num_envs, unroll_length: The number of environments, and their steps in each update, through
+            which gradients flow. `episode` is the horizon.
+        discount, trace_decay: γ, which by default is the task's, and λ.
+        epsilon, exploration_fraction: The probability of a random action falls from 1 to `epsilon`
+            over this share of the run.
+        temperature, final_temperature: Other actions come from a softmax of the Q-values, whose
+            temperature moves geometrically between these.
+        least_exploration: The last environment's ε and temperature, as a share of the first's.
+        explore_rare: Raise ε, up to 0.3, at rare observations such as the end of a corridor.
+        reward_unit: Rewards are divided by their running standard deviation or root mean square.
+        short_episodes: This share of episodes ends with probability 1 − γ at each step, which gives
+            early steps their due weight.
+        averaging: The trained agent averages the parameters over about this share of the latest
+            updates.
     """
 
     num_envs: int = 32

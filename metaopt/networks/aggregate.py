@@ -21,9 +21,10 @@ class Pooled(NamedTuple):
 class Aggregate(MemoryModule):
     """Pools a projection of the inputs, and is read beside the latest one. Nothing decays.
 
+    A maximum is read before it takes in the latest input, which could otherwise hide what it held.
+
     Attributes:
-        pooling: A `sum` counts exactly. A `max` holds what was shown once, however long ago. It is
-            read before it takes in the latest input, which could otherwise hide what it held.
+        pooling: A `sum` counts, and a `max` holds a cue that was shown once.
     """
 
     horizon: int

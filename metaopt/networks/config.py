@@ -17,42 +17,41 @@ class NetworkConfig(BaseConfig):
 
     `for_memory` gives the subclass that also has a memory's own settings.
 
+    `parameters` counts the encoder, memory, decoder, actor and critic, but not an auxiliary loss's
+    predictors. A budget that the nearest width misses by more than a factor of 2 is refused. An
+    `autoregression` of 0 only whitens the targets.
+
     Attributes:
-        memory: A name in `registry.MEMORIES`, or as `file.py:Name` or `module:Name` a subclass of
-            `MemoryModule` or a Flax `RNNCellBase`, which is built as `Cell(features=width)`.
-        width: Of the encoder, the memory and the decoder.
-        layers: How many residual blocks, each with a memory and a gated MLP. None: the memory
-            alone, without a block.
-        parameters: A budget for the whole network. The width that comes nearest replaces `width`.
-        heads: Of a memory that has heads. None: that memory's default.
-        window: How many percepts a `window` or `transformer` memory sees. None: the horizon.
-        head_layers: Hidden layers of `head_width` that actor and critic each have to themselves.
-        initialiser: `truncated_normal` has a standard deviation of 1/√inputs everywhere.
-            `orthogonal` is PPO's scheme, with an actor that starts near zero.
-        sees_action: Whether the previous action is an input.
-        sees_reward: Whether the previous reward is an input.
-        log_observations: Feed the logarithm of observations, which must be positive.
+        memory: A built-in memory, or your own as `file.py:Name` or `module:Name`.
+        width: The width of the encoder, the memory and the decoder.
+        layers: The number of residual blocks, each with a memory and a gated MLP. By default the
+            memory stands alone.
+        parameters: A parameter budget. The width that comes nearest replaces `width`.
+        heads: The number of heads of a `transformer`, `mamba` or `delta`, by default 4.
+        window: The steps that a `window` or `transformer` sees, or the cells of a `pushdown`. By
+            default it is the horizon.
+        encoder_layers, decoder_layers: The dense layers before and after the memory.
+        head_layers, head_width: The hidden layers that the actor and the critic each have.
+        activation: The non-linearity.
+        initialiser: The first weights have a standard deviation of 1/√inputs, or are orthogonal as
+            in PPO.
+        initial_std: The standard deviation of a continuous policy before training.
+        sees_action, sees_reward: Whether the previous action and reward are inputs.
+        log_observations: Feed the logarithm of observations.
         normalise_observations: Standardise observations by their running moments.
-        initial_std: Of a continuous policy, before training.
-        scale_actions: Measure continuous actions, and `initial_std`, in units of half their
-            range and from its centre, so that one setting serves tasks with any range.
-        action_unit: The share of half the range that `scale_actions` takes as its unit, for tasks
-            whose good actions lie far inside their bounds.
-        heads_see_input: Give the actor, the critic and an auxiliary loss's predictors the
-            network's present input beside the memory, which then need not repeat it.
-        critic_memory: Give the critic an encoder, memory and decoder of its own, which the
-            value loss alone trains.
-        sees_change: Whether the observation's change since the last step is an input too, as
-            arcsinh(10 · change) / 2, which suits standardised observations. It stands in for
+        scale_actions, action_unit: Measure continuous actions, and `initial_std`, in units of
+            `action_unit` times half their range.
+        heads_see_input: Give the actor, the critic and an auxiliary loss the present input beside
+            the memory.
+        critic_memory: Give the critic an encoder, a memory and a decoder of its own.
+        sees_change: Also feed arcsinh(10 × the observation's change) / 2, which stands in for
             hidden velocities.
-        lags: How many earlier inputs the memory reads beside each one, in every layer.
-        per_action: Run the trunk and the actor once for each discrete action, with the same
-            weights. It suits interchangeable actions, such as a bandit's arms.
-        autoregression: On a task that predicts a Normal, the order of a least-squares regression
-            on the last targets. The network reads and predicts its whitened residuals. An order
-            of 0 only whitens the targets. None: the network has them as they are.
-        dtype: Of the operands of the products between weights and activations. Parameters, sums,
-            memories, and the layers that read observations or give outputs stay float32.
+        lags: The number of earlier inputs that every layer reads beside the present one.
+        per_action: Run the network once for each discrete action, with shared weights, as suits a
+            bandit's arms. It needs `sees_action`.
+        autoregression: The order of a least-squares regression on earlier Gaussian targets, whose
+            whitened residuals the network reads and predicts.
+        dtype: The type in which weights and activations are multiplied.
     """
 
     memory: str = "lstm"

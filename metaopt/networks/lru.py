@@ -27,8 +27,9 @@ class Lru(MemoryModule):
     """h ← λ·h + γ·Bx with complex, diagonal λ = exp(−exp(ν) + i·exp(θ)), and y = Re(Ch) + Dx.
 
     Attributes:
-        min_radius: With `max_radius`, the ring on which λ starts, uniformly.
-        max_phase: The largest phase with which λ starts.
+        min_radius, max_radius: The ring on which the eigenvalues start. A ring near 1 favours long
+            memory.
+        max_phase: The largest phase with which an eigenvalue starts.
     """
 
     min_radius: float = 0.0

@@ -17,8 +17,8 @@ class Mamba(Selective):
     """Each head has S ← exp(−AΔ)·S + Δ·Bxᵀ and y = SᵀC + Dx. All heads share B and C.
 
     Attributes:
-        state_size: The size of B and C.
-        expansion: The size of x over all heads, as a multiple of the width.
+        state_size: The size of each channel's state.
+        expansion: The number of channels, as a multiple of the width.
     """
 
     state_size: int = 16

@@ -23,6 +23,7 @@ class Pushdown(MemoryModule):
     """Each input mixes a push, a pop and doing nothing. The top cell is read beside that input.
 
     Attributes:
+        cell_size: How many numbers are pushed at once.
         window: How many cells there are. A push drops the last, and a pop empties it.
     """
 

@@ -35,8 +35,7 @@ class Transformer(MemoryModule):
     """Attention over the last `window` steps. Alone, it is a pre-norm block with an MLP.
 
     Attributes:
-        positions: `learnt` adds a bias for each head and distance to the scores. `rotary` turns
-            queries and keys by angles that grow with their position (Su et al., 2021).
+        positions: A learnt bias for each head and distance, or rotary positions (Su et al., 2021).
         stacked: Whether it is in a block of a stack, which has the norms and the MLP.
     """
 

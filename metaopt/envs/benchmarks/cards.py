@@ -275,22 +275,27 @@ class HigherLower(CardGame):
 def repeat_previous(
     *, level: str = "easy", decks: int | None = None, k: int | None = None
 ) -> RepeatPrevious:
+    """Name the suit of the `k`-th latest card, where `k` is 4, 32 or 64 by level."""
     return RepeatPrevious(*sizes_at(level, (decks, (1, 2, 3)), (k, (4, 32, 64))))
 
 
 def repeat_first(*, level: str = "easy", decks: int | None = None) -> RepeatFirst:
+    """Name the first card's suit at every step."""
     return RepeatFirst(*sizes_at(level, (decks, (1, 8, 16))))
 
 
 def count_recall(
     *, level: str = "easy", decks: int | None = None, values: int | None = None
 ) -> CountRecall:
+    """Say how often a queried value has been dealt."""
     return CountRecall(*sizes_at(level, (decks, (1, 2, 4)), (values, (COLOURS, SUITS, RANKS))))
 
 
 def autoencode(*, level: str = "easy", decks: int | None = None) -> Autoencode:
+    """Watch the suits of all the cards, then recite them backwards."""
     return Autoencode(*sizes_at(level, (decks, (1, 2, 3))))
 
 
 def higher_lower(*, level: str = "easy", decks: int | None = None) -> HigherLower:
+    """Guess whether the next card's rank is higher or lower."""
     return HigherLower(*sizes_at(level, (decks, (1, 2, 3))))

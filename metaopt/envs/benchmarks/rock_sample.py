@@ -32,6 +32,10 @@ class RockSample:
     of this step: 1 for good, −1 for bad and 0 for none. The start and the rocks' qualities are
     drawn for each episode, and a rock is bad once it is sampled.
 
+    A good rock and the exit each pay 10, and a bad rock costs 10. A check from a distance d is
+    right with probability (1 + 2^(−d/20)) / 2. Bounds on the optimum are given up to a size of 25
+    and 18 rocks.
+
     Attributes:
         size: The side of the grid, which includes the exit's column.
         map_seed: Chooses where the rocks lie, in every episode.

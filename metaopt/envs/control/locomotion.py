@@ -170,6 +170,12 @@ def make_locomotion(
     horizon: int = 1000,
     warp_options: Mapping[str, Any] | None = None,
 ) -> Locomotion:
+    """Make a MuJoCo robot run, as in Gymnasium's v5 tasks.
+
+    `hide_velocities` drops `qvel`, and Humanoid's `cvel`, from the observation. Forces stay in it,
+    and the reward is unchanged. The task's `place(qpos, qvel)` starts an episode from a state of
+    your choice.
+    """
     for module in ("mujoco", "gymnasium"):
         require(module, "control")
     robot = ROBOTS[name]

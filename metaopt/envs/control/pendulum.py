@@ -79,6 +79,9 @@ class Pendulum:
 def make_pendulum(
     *, backend: str = "auto", hide_velocities: bool = False, horizon: int = 200
 ) -> Pendulum:
-    """`backend` changes nothing. It is taken so that one setting serves every control task."""
+    """Swing up a pendulum, as in Gymnasium's Pendulum-v1 but in plain JAX.
+
+    `backend` changes nothing. It is taken so that one setting serves every control task.
+    """
     checks.choice("backend", backend, (*BACKENDS, Pendulum.backend))
     return Pendulum(hide_velocities=hide_velocities, horizon=horizon)

@@ -98,11 +98,12 @@ def toy_mdp(penalty: float = 100.0, discount: float = 0.95) -> FiniteMDP:
 
 
 def toy(*, penalty: float = 100.0, discount: float = 0.95, horizon: int | None = None) -> Tabular:
+    """Patil et al.'s four states on a ring, which pay −1, −1, 1 and minus `penalty`."""
     return Tabular(toy_mdp(penalty, discount), horizon)  # type: ignore[arg-type]
 
 
 def finite_mdp(*, path: str | Path | None = None, horizon: int | None = None) -> Tabular:
-    """The MDP in a JSON or NPZ file."""
+    """Your own MDP, from a JSON or NPZ file."""
     if not isinstance(path, str | Path):
         raise checks.UsageError(
             f"finite_mdp needs the option `path`, the name of a JSON or NPZ file; got {path!r}."

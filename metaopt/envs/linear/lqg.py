@@ -140,7 +140,13 @@ def lqg(
     system: str | None = None,
     horizon: int | None = None,
 ) -> Lqg:
-    """The system in a JSON or NPZ file, or else one that comes with the package: the cart."""
+    """Control a partly observed linear-Gaussian system at a quadratic cost.
+
+    The system is that of the file `path`, or else `system`: `cart`, `two_carts` or `four_carts`.
+    Springs join the carts, and only their positions are seen. Actions are clipped at a power of two
+    that is at least six standard deviations of the optimal action. By default an episode lasts
+    until the discount is 10⁻⁶, for at most 15,000 steps.
+    """
     if path is not None and system is not None:
         raise UsageError("Give either path, your own file, or system, a built-in one's name.")
     source = path if system is None else shipped_file(system)

@@ -124,7 +124,11 @@ class KalmanTask:
 
 
 def kalman(*, path: str | os.PathLike[str] | None = None, horizon: int = 64) -> KalmanTask:
-    """The system in a JSON or NPZ file, or else the cart."""
+    """Predict the observations of a linear-Gaussian system: your file's, or else a cart.
+
+    An unstable system can outgrow float32. If an observation would pass 10⁵ times its noise, the
+    task can be solved but not played, and the message gives the longest horizon that fits.
+    """
     return KalmanTask(read_system(path, control=False), horizon)
 
 

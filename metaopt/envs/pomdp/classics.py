@@ -1,4 +1,8 @@
-"""The built-in POMDPs. docs/pomdps.md describes each, with its source."""
+"""The built-in POMDPs.
+
+Tiger is from Kaelbling, Littman and Cassandra (1998), voicemail from Williams and Young (2007), the
+cheese maze from McCallum (1993), and the T-maze from Bakker (2002).
+"""
 
 import numpy as np
 
@@ -29,7 +33,11 @@ def _ask_or_commit(
 def tiger(
     *, accuracy: float = 0.85, discount: float = 0.95, horizon: int | None = None
 ) -> PomdpTask:
-    """A tiger is behind the left or the right door. Listen, open the left, or open the right."""
+    """A tiger is behind the left or the right door. Listen, open the left, or open the right.
+
+    Listening costs 1, and is right with probability `accuracy`. The tiger's door costs 100 and the
+    other pays 10, and then the tiger hides anew.
+    """
     checks.fraction(accuracy=accuracy)
     rewards = [[-1.0, -100.0, 10.0], [-1.0, 10.0, -100.0]]
     tables = _ask_or_commit(_binary_channel(accuracy, accuracy), [0.5, 0.5], rewards, discount)
@@ -37,7 +45,11 @@ def tiger(
 
 
 def voicemail(*, discount: float = 0.95, horizon: int | None = None) -> PomdpTask:
-    """A caller wants a message saved or deleted. Ask again, save it, or delete it."""
+    """A caller wants a message saved or deleted. Ask again, save it, or delete it.
+
+    Asking costs 1. "Save" is heard rightly 80% of the time, and "delete" 70%. The right action pays
+    5, a wrong saving costs 10 and a wrong deletion 20. Of later callers, 65% want to save.
+    """
     rewards = [[-1.0, 5.0, -20.0], [-1.0, -10.0, 5.0]]
     tables = _ask_or_commit(_binary_channel(0.8, 0.7), [0.65, 0.35], rewards, discount)
     return as_task(from_tables(*tables), horizon)
@@ -103,9 +115,9 @@ def reversal_bandit(
     discount: float = 0.95,
     horizon: int | None = None,
 ) -> PomdpTask:
-    """One arm pays 1 with probability `good`, and the other with probability `bad`.
+    """Two arms pay with probabilities `good` and `bad`, and swap with probability `hazard`.
 
-    Before each pull the arms swap with probability `hazard`. The payment is the observation.
+    They may swap before each pull. The payment is the observation.
     """
     checks.fraction(good=good, bad=bad, hazard=hazard)
     transitions = np.stack([_binary_channel(1 - hazard, 1 - hazard)] * 2, axis=1)

@@ -27,9 +27,9 @@ class Tree(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ContextTree(Source):
-    """A suffix tree whose nodes split with probability ½, down to `depth`.
+    """The latest bits pick a leaf of a random suffix tree, and each leaf is a Beta(½, ½) coin.
 
-    Each leaf is a Beta(½, ½) coin, and the symbols before the first step are zeros.
+    Nodes split with probability ½, down to `depth`. The symbols before the first step are zeros.
     """
 
     depth: int = 3

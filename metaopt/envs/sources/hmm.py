@@ -117,7 +117,7 @@ class HiddenMarkov(Source):
 
 
 def mess3(*, x: float = 0.05, a: float = 0.85, horizon: int = 32) -> HiddenMarkov:
-    """Move to each other state with probability x, then show the new state with probability a."""
+    """Three hidden states each move to another with probability `x`, and show with accuracy `a`."""
     checks.number("x", x, lambda value: 0 <= value <= 0.5, "a number from 0 to 0.5")
     checks.fraction(a=a)
     same = np.eye(3, dtype=bool)
@@ -138,7 +138,7 @@ def rrxor(*, horizon: int = 32) -> HiddenMarkov:
 
 
 def from_file(*, path: str | os.PathLike[str] | None = None, horizon: int = 32) -> HiddenMarkov:
-    """The model in a JSON or NPZ file. docs/sources.md describes the format."""
+    """Your own hidden Markov model, from a JSON or NPZ file."""
     checks.count(1, MAX_HORIZON, horizon=horizon)
     if not isinstance(path, str | os.PathLike):
         raise UsageError(

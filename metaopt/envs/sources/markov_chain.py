@@ -24,7 +24,7 @@ class Chain(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class MarkovChain(Source):
-    """Each context of `order` symbols has a row from Dirichlet(`concentration`).
+    """Predict a Markov chain of some `order`, whose rows each episode draws from a Dirichlet.
 
     The first `order` symbols are uniform.
     """

@@ -65,7 +65,7 @@ class Switching(Source):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class SwitchingCoin(Switching):
-    """After each flip, the bias is redrawn with probability `hazard`."""
+    """After each flip, a coin's bias is redrawn from its Beta prior with probability `hazard`."""
 
     hazard: float = 0.1
     alpha: float = 1.0  # type: ignore[misc]
@@ -84,7 +84,7 @@ class SwitchingCoin(Switching):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class SwitchingLin(Switching):
-    """After a segment's k-th flip, a new one starts with probability 1/(2k)."""
+    """A coin's bias is redrawn from Beta(½, ½) after its k-th flip with probability 1/(2k)."""
 
     optimum_class: ClassVar[str] = "metaopt.bayes.sources.optima:RunLengthOptimum"
 
@@ -94,9 +94,9 @@ class SwitchingLin(Switching):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class SwitchingPtw(Switching):
-    """A block of flips is one segment with probability ½, or else two halves, each drawn likewise.
+    """A block of flips has one bias with probability ½, or else two halves drawn likewise.
 
-    The first block is the horizon, rounded up to a power of 2.
+    The first block is the horizon, rounded up to a power of 2. Biases come from Beta(½, ½).
     """
 
     optimum_class: ClassVar[str] = "metaopt.bayes.sources.optima:PartitionTreeOptimum"
