@@ -99,6 +99,7 @@ def _readable(env: Environment, timestep: TimeStep) -> Array:
 
 
 def start_batch(env: Environment, agent: Agent, key: Key, size: int) -> Actor:
+    """Reset a batch of actors, which `collect` then advances."""
     return jax.vmap(lambda key: start(env, agent, key))(jax.random.split(key, size))
 
 

@@ -60,7 +60,7 @@ def study(
         KeyboardInterrupt: After saving, on Ctrl-C or SIGTERM.
 
     Example:
-        >>> results = metaopt.study("memories", "runs/memories", seeds=2, overrides={"steps": 1e5})
+        >>> results = metaopt.study("memories", "runs/memories", preset="debug")
         >>> results.report, results.to_frame()
     """
     path = local_path(workdir)

@@ -223,6 +223,14 @@ class Environment(Protocol):
 
     One whose reset costs about as much as a step can set an attribute `slow_reset = True`. Seeds
     that are batched by vmap then skip the reset wherever none of them needs it.
+
+    `make_env` and `train` trace both functions, and refuse a shape or type that does not fit the
+    `spec`. Unless `slow_reset` is set, they also try 32 episodes. In any kind of environment:
+
+    - NaN or an infinity in an observation is a diverged step, which ends that episode. So is a
+      reward that is NaN or beyond ±1e16, and a choice outside its space.
+    - A finite observation beyond ±1e16 reaches the network as ±10, and is left out of the running
+      moments.
     """
 
     @property
@@ -308,7 +316,17 @@ Metrics = dict[str, Array | Average | Tally]
 
 @runtime_checkable
 class Learner(Protocol):
-    """A training algorithm, as pure functions of one seed. docs/extending.md has an example."""
+    """A training algorithm, as pure functions of one seed. docs/guides/extend.md has one.
+
+    Its class gets the arguments `env`, `steps`, `network`, `auxiliary` and `shards` if it names
+    them. Every other argument is a setting under `learner`, or they all come as `config` if that is
+    annotated with a dataclass. A swept setting arrives as a traced value.
+
+    The state is any pytree of fixed shapes. Resuming is exact if all randomness comes from `key` or
+    the state, and `--init` needs `params` to return a part of the state. A metric is a number,
+    which is averaged over updates, a pair (total, weight), or a tuple (total,), which is summed.
+    Learning curves use `return` or `log_loss`.
+    """
 
     @property
     def agent(self) -> Agent: ...

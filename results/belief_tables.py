@@ -1,4 +1,4 @@
-"""The gaps and probe errors of docs/pomdps.md, docs/sources.md and docs/in-context.md."""
+"""The tables of gaps and probe errors on POMDPs, sources and in-context tasks."""
 
 import numpy as np
 

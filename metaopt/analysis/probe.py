@@ -320,6 +320,9 @@ def linear_probe(states: Any, beliefs: Any, mask: Any = None) -> Probe:
     are held out. An untrained network often decodes well too, so probe one for comparison.
     A state of over 8,192 numbers is first reduced to 1,024, by a fixed random projection.
 
+    What a probe of that projection finds is there, but it can miss what a probe of every number
+    would find, above all in a long cache. Reports project a stack from 1,024 numbers on.
+
     Args:
         states: [episode, time, ...], an array or a tensor.
         beliefs: [episode, time, ...], as `belief_episodes` gives them.

@@ -1,4 +1,8 @@
-"""What a probe can be asked to decode. Each is a function of the optimal agent's memory."""
+"""What a probe can be asked to decode. Each is a function of the optimal agent's memory.
+
+The predictive state covers strings of length 3 for two or three symbols, of 2 for four or five, and
+otherwise of 1. Five typical observations stand in for continuous ones, or for over 256 symbols.
+"""
 
 import functools
 from typing import Literal

@@ -65,6 +65,13 @@ def score(
 
     On a task with no known optimum, the result has the log loss or the return alone.
 
+    A function may return lists, arrays or tensors. Its episodes are played one after another, so it
+    may keep state. A batched one gets the histories in a fixed order, and its outputs for episodes
+    that have ended are ignored.
+
+    You may edit a task or an agent between calls. A change of content clears JAX's compilation
+    caches in the whole process, so put what changes often in a policy's `params`.
+
     Args:
         agent: A `Policy`; an `Agent`, with `params`; or a Python function of the history so far.
             A predictor's history is a list of observations. It returns probabilities (for a coin,

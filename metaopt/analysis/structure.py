@@ -103,7 +103,16 @@ def compare_states(
 ) -> list[Structure]:
     """Map each agent's memory to the reference's and back, and implant the results.
 
-    A large memory is compared on fewer episodes and components, as docs/probes.md describes.
+    A large memory is compared on fewer episodes and components, and the report says so.
+
+    Both agents get the same inputs. Each one's memory is reduced to as many whitened principal
+    components as the reference's memory has numbers. An MLP is fitted in each direction: three ReLU
+    layers of 64 units for 2,000 updates, or of 256 for 1,000 on a decision task, with Adam at 0.001
+    on batches of 200. On held-out episodes, each mapped state then replaces the other agent's
+    memory, with the remaining components at their means, and after that agent's `nearest_valid`.
+
+    The components are exact up to a memory of 8,192 numbers. A heavy-tailed statistic, such as the
+    sum in `exponential_broad`, lets a few episodes set its scale, so the errors there stay large.
 
     Args:
         reference: Usually the optimal agent. The size of its memory is the PCA's dimension.
@@ -117,6 +126,8 @@ def compare_states(
         A `Structure` for each policy.
 
     Example:
+        >>> env = metaopt.make_env("bernoulli_uniform")
+        >>> optimal = metaopt.analysis.behaviour.reference_agent(env).policy
         >>> (found,) = compare_states(env, optimal, [metaopt.load("runs/coin")], jax.random.key(0))
         >>> found.to_reference.state, found.from_reference.output
     """
@@ -179,8 +190,9 @@ def compare_hidden_states(
         The state errors in both directions, and the explained variance of `states`.
 
     Example:
-        >>> shown = belief_episodes("bernoulli_uniform")
-        >>> compare_hidden_states(model(shown.observations), shown.beliefs).to_reference.state
+        >>> shown = metaopt.belief_episodes("bernoulli_uniform")
+        >>> heads = shown.observations.cumsum(axis=1)[..., None]
+        >>> compare_hidden_states(heads, shown.beliefs).to_reference.state
     """
     arrays, mask = read_states(mask, states=states, reference_states=reference_states)
     half, state_map = len(mask) // 2, state_map or StateMap()

@@ -22,6 +22,11 @@ class BayesAgent:
 
     Tables belong in a policy's `params`, so that they pass through jit as arguments.
 
+    A supplied optimum is checked on the scored episodes, if there are at least 30 and none
+    diverges. It gives no gap if, beyond sampling error, a predictor has a lower log loss, an
+    agent's gap differs from the log loss or return that it loses, an advantage is positive, or it
+    takes actions that its own values call worse. Passing does not prove it optimal.
+
     Attributes:
         predicts: Whether it predicts observations, or else chooses actions. None if unknown.
         spec: That of the tasks that it was built for, as a network's is.

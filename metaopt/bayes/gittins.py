@@ -2,6 +2,9 @@
 
 Both solvers set an arm against retiring on a fixed reward, and find the reward at which the two
 are equally good. They return float64, unless an argument is traced (see `solving.in_float64`).
+
+The discount is at most 0.999, and a table takes at most 1e10 cell updates a pass. Under `jit` and
+`vmap` they run in float32, which is good to about 1e-4, and a traced discount above 0.99 gives NaN.
 """
 
 import functools

@@ -61,7 +61,20 @@ class Certificate:
 def certify(
     mdp: FiniteMDP, abstraction: Abstraction, approximator: Approximator | None = None
 ) -> Certificate:
-    """Solve the abstraction's dynamic program and bound its loss. By default (r̂, P̂) is fitted."""
+    """Solve the abstraction's dynamic program and bound its loss. By default (r̂, P̂) is fitted.
+
+    With L_r and L_P the Lipschitz constants of r̂ and P̂ in the memory, and L_s and L_z those of f̂
+    in the next state and the memory, the corollaries put these ceilings on κ:
+
+    - Total variation (3.6): span(r̂) / (2 (1 − γ)).
+    - Wasserstein (3.7, corrected): L_s L_r / (1 − γ (L_s L_P + L_z)), if the denominator is
+      positive.
+    - MMD (3.8): κ itself. Under a singular kernel it is infinite, unless the values less a constant
+      lie in the kernel's range.
+
+    States, actions and memories are each limited to 1,000, a table to 10 million entries, and the
+    reachable pairs times actions times states to 50 million.
+    """
     states, memories = np.nonzero(reachable(mdp, abstraction))
     model = fit(mdp, abstraction) if approximator is None else approximator
     if model.transitions.shape != (shape := (abstraction.memories, mdp.actions, mdp.states)):

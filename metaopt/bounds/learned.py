@@ -64,7 +64,15 @@ class PolicyCertificate(NamedTuple):
 def certify_policy(
     mdp: FiniteMDP, policy: Policy, key: Key, *, memories: int = MEMORIES, episodes: int = EPISODES
 ) -> PolicyCertificate:
-    """Quantise an agent's memory, fit (r̂, P̂) to the result, and certify that."""
+    """Quantise an agent's memory, fit (r̂, P̂) to the result, and certify that.
+
+    The memories that it visits under random actions are clustered by k-means, so ε and δ measure
+    what the quantised memory retains, and not the errors of the network's own predictors. The
+    bounds cover `true_gap` alone, which is that of the dynamic program's policy.
+    `quantised_actor_gap` is exact for the trained actor on the quantised memory. `actor_gap`
+    simulates the actor with its own memory from its worst start, and `actor_gap_upper` adds what it
+    could lose after that simulation.
+    """
     quantise_key, simulate_key = jax.random.split(key)
     abstraction, decisions = quantise(mdp, policy, quantise_key, memories)
     return PolicyCertificate(

@@ -1,4 +1,4 @@
-"""Show the pinned experiments, the tasks and the studies."""
+"""Show the built-in experiments, the tasks and the studies."""
 
 import textwrap
 

@@ -25,12 +25,12 @@ from metaopt.cli.compilation_cache import cache_compiled_programs
 from metaopt.training.signals import Interrupted
 
 COMMANDS = {
-    "list": "Show the pinned experiments, the tasks and the studies.",
+    "list": "Show the built-in experiments, the tasks and the studies.",
     "train": "Train an experiment, or resume it.",
     "evaluate": "Score a run on fresh episodes.",
     "report": "Turn run folders into an HTML report.",
     "export": "Write a trained policy for use without metaopt.",
-    "study": "Run a pinned set of experiments, with one joint report.",
+    "study": "Run a set of experiments, with one joint report.",
     "solve": "Show what the optimal agent and the classic players achieve on a task.",
     "score": "Score bandit choices that were recorded elsewhere.",
     "gittins": "Compute a Gittins index, or a table of them.",

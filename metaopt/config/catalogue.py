@@ -190,7 +190,7 @@ def make_learner(
     """An experiment's learner, for your own loop: `init` and `step` work under jit and vmap.
 
     Args:
-        experiment: A pinned name such as `bernoulli_uniform/fast`, or a TOML file.
+        experiment: A built-in name such as `bernoulli_uniform/fast`, or a TOML file.
         overrides: Settings by dotted path. Schedules run over `steps`.
         env: Takes the place of the experiment's task.
         preset: `debug` shrinks the experiment to seconds. `overrides` win over it.
@@ -200,7 +200,7 @@ def make_learner(
 
     Example:
         >>> learner = metaopt.make_learner("bernoulli_uniform/fast", {"steps": 1e5})
-        >>> state, metrics = learner.step(key, learner.init(key))
+        >>> state, metrics = learner.step(jax.random.key(1), learner.init(jax.random.key(0)))
     """
     from metaopt.config import idle_settings, task_settings
 

@@ -25,6 +25,9 @@ _MAX_SPACING = 1.25
 class Density:
     """A prior on [low, high], whose optimal predictor is found by quadrature.
 
+    The prior is cut off at `low` and `high`. With a smooth density, log probabilities are good to
+    about 1e-5. A jump or a kink converges more slowly, so double `points` (64 to 4,096) to check.
+
     Attributes:
         likelihood: Bernoulli, Exponential or Gaussian.
         log_density: Maps a NumPy array of parameters to their log density, up to a constant.

@@ -1,4 +1,4 @@
-"""Finite MDPs, their exact values, and their files, whose format docs/bounds.md describes.
+"""Finite MDPs, their exact values, and their files (see docs/reference/files.md).
 
 Every tolerance here is relative to the rewards that a state can reach. A huge penalty in one
 place therefore costs no precision in any other.

@@ -161,6 +161,12 @@ def from_mjcf(
     The functions are written in JAX for one example. Readings are a dict of float32 `MjData`
     fields, which always holds `qpos` and `qvel`.
 
+    `fields` may hold `time`, `act`, `xpos`, `xquat`, `xmat`, `xipos`, `geom_xpos`, `site_xpos`,
+    `site_xmat`, `subtree_com`, `cinert`, `cvel`, `ten_length`, `actuator_force`, `qfrc_actuator`,
+    `sensordata`, `cacc`, `cfrc_ext` and `cfrc_int`. As after `mj_step`, they lag `qpos` and `qvel`
+    by up to one substep. A difference of float32 positions loses accuracy far from the origin, so
+    reward a velocity if the robot travels hundreds of metres.
+
     Args:
         reward: A scalar from the readings before a step, the action and the readings after it.
         observe: The observation, from the readings. It is flattened.

@@ -26,8 +26,8 @@ class Family(abc.ABC):
     """A family of distributions over the next observation, for `Spec(forecast=...)`.
 
     A subclass is a frozen dataclass that sets `parameters`, and defines `head`, `distribution` and
-    `kl`. The other methods suit any distrax distribution over one number. docs/own-prior.md has a
-    whole example.
+    `kl`. The other methods suit any distrax distribution over one number. docs/guides/extend.md has
+    a whole example.
 
     Attributes:
         parameters: The keys of the dict that a Python function returns as its prediction.

@@ -47,6 +47,15 @@ def fit_prior(
     A predictor's options minimise its gap. A bandit player's maximise the likelihood of its
     choices, with a temperature and a lapse rate.
 
+    A predictor's fit is repeated on episodes from the fitted prior, since a network is unreliable
+    far from its training data, and that result is kept if it halves the misfit. A player pulls a
+    random arm with probability `lapse`, and otherwise draws from the softmax of Q* over
+    `temperature`. An agent with `q_values` of its own is fitted to those.
+
+    The intervals cover the sampling of episodes or subjects, and not a network's seed. Narrow ones
+    come from the sandwich estimator, and the others follow the profile of the loss. Recorded
+    choices are held out in 5 folds of subjects, or of one subject's episodes.
+
     Args:
         agent: Anything that `score` takes. Or recorded bandit choices: a file, a DataFrame, or
             what `score_trials` returned.

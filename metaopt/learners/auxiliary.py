@@ -37,6 +37,11 @@ class Outcome(NamedTuple):
 class Auxiliary(Protocol):
     """A loss on the features Z, with its own parameters and step size. It trains the trunk.
 
+    The fields of your class are its settings, under `auxiliary`. `loss` gets `features` [time,
+    batch, feature], the running `mean` and `std` of the `rewards`, and an `outcome` with each
+    step's `percept`, `reward` and `next_percept`. `outcome.mean` averages over the steps that did
+    not diverge.
+
     Attributes:
         joint: Whether the gradients of actor and critic reach the trunk too.
     """

@@ -1,4 +1,10 @@
-"""What PPO and the policy-gradient learners share: gathering experience, and one gradient step."""
+"""What PPO and the policy-gradient learners share: gathering experience, and one gradient step.
+
+An update acts, scales the rewards, measures the auxiliary loss's errors on the fresh rollout, and
+takes its gradient steps. It updates the observation normaliser last, so that learning sees the
+inputs that acting saw. Unless `auxiliary.joint` is set, actor and critic get the features behind a
+stop-gradient, and the auxiliary loss alone trains the memory.
+"""
 
 import dataclasses
 import functools

@@ -34,6 +34,10 @@ def check_memory(memory: type | str, *, inputs: int | None = None, **settings: A
     the steps', and a leak from one episode to the next, from the future to the past, or between
     the sequences of a batch.
 
+    It runs 3 sequences of 67 steps on random inputs, and allows errors of 0.2% of the largest
+    output. Training runs the same test, without the gradients, on every memory that is not built
+    in.
+
     Args:
         memory: A subclass of `MemoryModule`, a Flax cell's class, or a `network.memory`.
         inputs: The size of an input. None: the width, as after an encoder.

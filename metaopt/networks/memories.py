@@ -25,6 +25,12 @@ class MemoryModule(nn.Module):
     A subclass needs only `update`. It may add `unroll`, a parallel form, which training then uses.
     Its other fields are settings under `network`. `update`, `read` and `state_of` take any leading
     batch axes. `check_memory` tests a subclass.
+
+    Some names of fields have a meaning. `heads`, `window`, `activation`, `initialiser` and
+    `encoder_layers` get the network's settings, `horizon` the task's horizon, and `stacked` whether
+    `network.layers` is set. The other names of `network` are refused. To refuse a value, raise
+    `UsageError` in `__post_init__`, before you call that of the base class. Muon takes every
+    parameter with two axes for a matrix.
     """
 
     inputs: int

@@ -1,4 +1,16 @@
-"""`network.dtype`: how a trunk and its heads are run."""
+"""`network.dtype`: how a trunk and its heads are run.
+
+Under bfloat16, only products of weights and activations are rounded. These stay in float32:
+
+- Parameters, optimisers, losses, sums, memories, gates and norms. A decay of 0.999 would round to
+  1, and a running sum would stop growing.
+- Products that read observations, and the last layers of actor and critic. Later layers do round,
+  so standardise observations whose offset dwarfs their spread.
+- Products of two activations, as in attention. A step and a parallel form multiply different ones,
+  and learning must see the numbers that acting saw.
+- Complex products, those with an explicit `precision`, and those within a `while_loop` or a
+  function with a custom derivative.
+"""
 
 import dataclasses
 import functools

@@ -31,6 +31,13 @@ _OPTIONAL = ("seconds", "dependency", "recorded")
 class Findings(Evaluation):
     """An evaluation with the analyses of a report. Each seed's own numbers are in `seeds`.
 
+    In `results.json`, `init`, `final` and `probe` are medians over seeds, `spread` adds the mean
+    and the 5% and 95% quantiles, and `size` has the agent's `parameters`, `memory_size` and
+    `width`. A swept run has them for each value, in the list `sweep`. `tests.NAME` has the scores
+    under a test condition, and `test_scores.NAME` their interquartile mean `iqm`, from `low` to
+    `high`. `rnn_to_opt` maps the network's memory to the optimal agent's, and `opt_to_rnn` maps it
+    back.
+
     Attributes:
         left_out: Sentences that say which analyses are missing, and why.
         untested: The same for those of a study's test conditions that can no longer be built.

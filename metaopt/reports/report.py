@@ -30,6 +30,10 @@ def report(
 ) -> "Findings | Comparison":
     """Write `report.html`, with its figures and numbers, as `metaopt report` does.
 
+    The analyses cover episodes of up to 1,024 steps, or the first 256 of a longer MDP or POMDP, the
+    first 100 seeds and 20 snapshots. Scores cover every seed. Joint figures show 30 tasks and 30
+    runs of each, and the tables show all.
+
     Args:
         workdir: A run, its folder or address, a study's folder, or a list of runs to compare.
         output: The folder to write into; by default the one `workdir`. An earlier report there is
@@ -86,7 +90,8 @@ def report_trials(scores: "TrialScores", output: str | os.PathLike[str]) -> Path
         The path of the page.
 
     Example:
-        >>> report_trials(score_trials("choices.csv", "bandit_bernoulli_uniform"), "scores")
+        >>> scores = metaopt.score_trials("choices.csv", "bandit_bernoulli_uniform")
+        >>> metaopt.report_trials(scores, "scores")
     """
     from metaopt.reports.trial_report import write_trial_report  # Matplotlib loads slowly.
 

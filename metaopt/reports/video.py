@@ -33,7 +33,11 @@ _GET_OPENGL = (
 
 
 def write_video(env: Environment, policy: Policy, key: Key, path: str | Path) -> None:
-    """Play one episode with the policy's mode action, and write it to an .mp4 file."""
+    """Play one episode with the policy's mode action, and write it to an .mp4 file.
+
+    It needs the extra `video`, and OpenGL for MuJoCo. On Linux without a display, OSMesa is used if
+    it is installed, and otherwise EGL, which is untested. `MUJOCO_GL` overrides that.
+    """
     path = Path(path)
     if not isinstance(env, Locomotion | MjcfEnv | Pendulum):
         raise UsageError("Only the control tasks and MJCF models can be filmed.")

@@ -34,6 +34,17 @@ def export(
 ) -> dict[str, Any]:
     """Write one seed's policy for use without metaopt, as `metaopt export` does.
 
+    Each array of `memory` and `percept` has the batch as its first axis, and holds raw values.
+    Where `percept["first"]` is true, the program empties that row's memory and ignores its action
+    and reward. On a prediction task the observation is the last outcome, followed by any inputs,
+    and the action stays zero. A bandit's observation has the shape [batch, 0].
+
+    `decision["action"]` is a sample and `decision["mode"]` the most likely action, both clipped to
+    the range. The other entries are the parameters of the `distribution`: `probs` and `logits` for
+    `Bernoulli` and `Categorical`, `loc` and `scale` for `Normal`, `shape` and `scale` for `Lomax`,
+    `best` and `drawn` for `Choice`, and for `Gaussian` a `loc` and the triangular `whitener` W that
+    makes W(x − loc) standard normal.
+
     Args:
         run: A run, or its folder.
         output: The folder that gets `params/` (Orbax), `policy.stablehlo` (`jax.export`) and

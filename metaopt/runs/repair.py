@@ -1,4 +1,10 @@
-"""Take up a run's newest checkpoint, and repair from it what the folder has lost."""
+"""Take up a run's newest checkpoint, and repair from it what the folder has lost.
+
+Every stored array has a checksum. A damaged checkpoint is renamed, and the one before is used. If
+both are damaged, training is refused and nothing is deleted. An unfinished run without checkpoints
+moves its files to `before_restart/`, and starts again. Lost metric rows and a lost last snapshot
+are rebuilt from the checkpoint.
+"""
 
 import contextlib
 import logging

@@ -68,7 +68,7 @@ class Run:
         experiment: The settings. The user's files in them are as they were when the run began.
 
     Example:
-        >>> run = metaopt.train("bernoulli_uniform/fast", "runs/coin", seeds=2)
+        >>> run = metaopt.train("bernoulli_uniform/fast", "runs/coin", seeds=2, preset="debug")
         >>> run.to_frame().groupby("step")["gap"].median()
     """
 

@@ -2,6 +2,10 @@
 
 For each setting that names a file, run.json records where the file lies relative to the run, where
 the run keeps a copy, and a digest of it and of each file that it needs.
+
+A file over 100 MiB is not copied, and neither is data that is read by an absolute path, so a run
+refuses to use them after an edit. A run does not notice a file that is first read after the task's
+first step, one that compiled code reads by an absolute path, or edits to a task in `__main__`.
 """
 
 import dataclasses

@@ -1,4 +1,11 @@
-"""`--remote`: keep a copy of a run at an address, and take the run up from there."""
+"""`--remote`: keep a copy of a run at an address, and take the run up from there.
+
+A thread uploads after each checkpoint, and skips to the newest if it falls behind. Failures are
+retried with pauses of up to a minute. If the last upload fails seven times, the command says so and
+still exits with 0. If both the folder and the address hold the run, it goes on from whichever is
+further. An address with other content is refused. A second process with the same address takes the
+copy over, and the first stops uploading.
+"""
 
 import contextlib
 import logging

@@ -56,7 +56,7 @@ def train(
     If JAX has not started yet, it is given one CPU device per core.
 
     Args:
-        experiment: A pinned name such as `bernoulli_uniform/fast`, or a TOML file.
+        experiment: A built-in name such as `bernoulli_uniform/fast`, or a TOML file.
         workdir: The run folder.
         seeds: How many consecutive seeds to train side by side.
         overrides: Settings by dotted path, as in `{"steps": 1e6, "network.width": 64}`.
@@ -80,7 +80,7 @@ def train(
         KeyboardInterrupt: After saving, on Ctrl-C or SIGTERM.
 
     Example:
-        >>> run = metaopt.train("bernoulli_uniform/fast", "runs/coin", seeds=2, callback=print)
+        >>> run = metaopt.train("bernoulli_uniform/fast", "runs/coin", seeds=2, preset="debug")
         >>> policy = run.policy(seed=1)
     """
     with hosts.failing_together(), contextlib.ExitStack() as context, _plain_errors():

@@ -136,7 +136,7 @@ def load_study(
     preset: str | None = None,
     entrants: Sequence[Entrant] = (),
 ) -> Study:
-    """A pinned study or a TOML file, with every experiment resolved.
+    """A built-in study or a TOML file, with every experiment resolved.
 
     Args:
         source: A name from `metaopt list`, or the path of a study file.

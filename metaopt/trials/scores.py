@@ -34,6 +34,15 @@ class GapBounds(NamedTuple):
 class TrialScores:
     """Gaps to the Bayes-optimal player, in units of reward. docs/trials.md lists the columns.
 
+    Every table has `gap`, and `gap_NAME` for each reference player. `trials` also has the recorded
+    `subject`, `episode`, `trial` and `choice`, the `row` in the file, `step` and `arm` from 0,
+    `horizon`, `reward`, `status` (scored, forced or missed), `optimal` (1 for a best choice),
+    `q_ARM` for each arm's Q*, and `p_PLAYER_ARM` for each player's probabilities. The other two
+    count the `scored`, `forced` and `missed` trials, and have `optimal_share`.
+
+    Beyond the exact tables, `gap`, `optimal` and `q_ARM` follow an upper bound's Q̂, and are
+    approximate. `gap` plus the column `slack` sums without bias to the loss to that bound.
+
     Attributes:
         task: The task's name or description.
         source: The file's path, or None for a DataFrame.

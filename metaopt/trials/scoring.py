@@ -45,6 +45,24 @@ def score_trials(
 ) -> TrialScores:
     """Find what each recorded choice loses to the Bayes-optimal one, after the same history.
 
+    Columns are known by their usual names, whatever their case and endings such as `ID`:
+
+    - `subject`: subject, subj, participant, animal, mouse, rat, id or model.
+    - `episode`: episode, block, game, run or session. Without one, an episode starts wherever the
+      trial numbers restart.
+    - `trial`: trial, t, step or round. With one, rows may come in any order.
+    - `choice`: choice, action, arm or response. Empty, `NA`, `none` or `timeout` is a missed trial.
+    - `reward`: reward, outcome, payoff, points or feedback. On a Bernoulli task, any two numbers or
+      words such as `win` and `loss` will do, and gaps count a win as 1.
+    - `forced`: forced, is_forced or instructed. `free` marks the opposite, and `forced_arm` holds
+      the forced arm and is otherwise empty.
+
+    A file may have 20 million rows, separated by commas, semicolons, tabs, bars or spaces, with
+    decimal commas, titles, comments, totals and repeated headers. The optimal player does not
+    foresee forced or missed trials. Without a discount, `gittins` takes its indices at 1 −
+    1/horizon. A warning says if the rewards contradict the prior, at p < 0.001 and by a factor of
+    1.25 in a variance or 0.2 standard deviations in a mean.
+
     Args:
         trials: A delimited text file or a DataFrame, with one row for each trial.
         task: The bandit that the players faced, by name or as an object.
@@ -61,7 +79,9 @@ def score_trials(
         decimal: The decimal mark, "." or ",". The other one then separates thousands.
         win: On a Bernoulli task, the reward that stands for a win.
         empty_reward: What an empty reward after a choice stands for, such as 0.
-        accept: Doubtful readings that are right for this table. A refusal gives their names.
+        accept: Doubtful readings that are right for this table. A refusal names and explains each:
+            `unseen_rewards`, `empty_is_free`, `own_labels`, `names`, `skips`, `single_trials`,
+            `line_breaks`, `padding`, `two_rewards` or `outliers`.
 
     Returns:
         The gaps by trial, episode and subject, with how the data were read.

@@ -23,6 +23,9 @@ _TRAINING_WRAPPERS = ("AutoResetWrapper", "EpisodeWrapper", "VmapWrapper")
 class BraxEnv:
     """A brax environment without its training wrappers. Actions run from -1 to 1.
 
+    By name, it runs with `backend="mjx"`, as brax's other pipelines do not start with MuJoCo 4.2.
+    brax's locomotion tasks differ from Gymnasium's, so their returns do not compare.
+
     Attributes:
         horizon: The time limit, which is a truncation. The environment's `done` terminates.
         observation_key: The entry to show, if observations are a dict.

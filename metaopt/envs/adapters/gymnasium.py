@@ -1,4 +1,19 @@
-"""Ordinary Gymnasium environments, as `gymnasium:ID`, a factory or an object of your own."""
+"""Ordinary Gymnasium environments, as `gymnasium:ID`, a factory or an object of your own.
+
+Copies run in a `SyncVectorEnv`, so give a single environment. Observations are flattened as in
+Gymnasium, but for `Discrete` ones, and a space with no fixed size must be hidden with `hide`.
+Actions may be `Discrete`, `Box`, `MultiDiscrete` or `MultiBinary`. A policy sees and gives these
+flat forms, which count from 0. `info` is dropped.
+
+`horizon` replaces the `TimeLimit`. With neither, training truncates after 10,000 steps, and scoring
+refuses so long an episode. A factory that names `horizon` or `hide`, or takes `**kwargs`, gets
+those options itself.
+
+Each copy is seeded through `reset`, and so are the generators that it keeps as attributes. Draw
+what all copies must share in `__init__`. An object is copied with your changes, and one that cannot
+be copied is refused, so give a factory for it. A state can be stepped only once, together with
+those that were reset with it, as `rollout.collect` and `rollout.run_episode` do.
+"""
 
 import functools
 from collections.abc import Sequence

@@ -17,6 +17,9 @@ from metaopt.envs.adapters.brax import BraxEnv
 class PlaygroundEnv(BraxEnv):
     """A Playground `MjxEnv` built with `impl="jax"`. It follows brax's protocol.
 
+    It needs an `action_repeat` of 1, and an `mj_model` equal to its `mjx_model`. The locomotion and
+    manipulation tasks download their robots, and are not tested here.
+
     Attributes:
         horizon: By default the `episode_length` of its config, or 1,000 if that has none.
     """

@@ -1,4 +1,19 @@
-"""Read a POMDP in Cassandra's `.POMDP` format. docs/pomdps.md lists the forms."""
+"""Read a POMDP in Cassandra's `.POMDP` format.
+
+- `states:`, `actions:` and `observations:` take a count or names. An item is then known by its name
+  or its number from 0, and `*` means all.
+- `values:` is `reward` or `cost`, or their plurals. Costs become negative rewards.
+- `start:` takes probabilities, `uniform`, one state's number or names, and `start include:` and
+  `start exclude:` take states. The default is uniform.
+- `T: action : state : next` takes one probability. Without `next` it takes a row, `uniform` or
+  `reset`, and without `state` too a matrix, `identity` or `uniform`.
+- `O: action : next : observation` is like `T:`, without `reset`.
+- `R: action : state : next : observation` takes one number, a row or a matrix. The default is 0.
+
+A later statement overrides an earlier one, line breaks do not matter, and `#` starts a comment. A
+remark that could pass for names is refused, and so is a file without an `R:` statement, which may
+have been cut short.
+"""
 
 import itertools
 import re

@@ -1,4 +1,14 @@
-"""Read a factored POMDP in SARSOP's `.pomdpx` format. docs/pomdps.md lists the forms."""
+"""Read a factored POMDP in SARSOP's `.pomdpx` format, and multiply it out into a flat one.
+
+There may be any number of `StateVar`, `ActionVar` and `ObsVar`, and the one that is declared last
+varies fastest. Numbered values are called `s0`, `a0`, `o0` and so on. Reward functions are added
+up. Parameters are of the type `TBL`, where later entries override earlier ones. Decision diagrams
+are refused.
+
+The agent sees every variable with `fullyObs="true"`. If those have the joint value x, and the
+observation variables the joint value o of n, it observes x × n + o. An episode then begins with one
+of several extra symbols, which tells it the first x.
+"""
 
 import math
 from pathlib import Path

@@ -1,4 +1,14 @@
-"""Choose a physics back end. Each is imported only when it is chosen."""
+"""Choose a physics back end. Each is imported only when it is chosen.
+
+On `mjx` and `warp`, the built-in robots take 10 solver iterations and 8 of the line search, since
+the slowest solve holds up the whole batch, and Humanoid takes Newton's method, as neither has PGS.
+On every back end a robot is moved back to the origin before each step, along the coordinates that
+it does not observe, which keeps float32 accurate.
+
+A simulation has diverged if MuJoCo warned or failed, an action was not finite or beyond 1e10, or a
+velocity passed 1e4 or a position 1e10. It then shows an observation of NaN. Building a task turns
+MuJoCo's warnings off for the whole process, and `mujoco.MjLogConfig` turns them back on.
+"""
 
 import contextlib
 import contextvars

@@ -3,6 +3,11 @@
 MJX's own bridge to Warp hands some thousand arrays through XLA at every substep, and sizes the
 contact pool before it knows the batch. Here an action is one foreign call with one row for each
 simulation. As on `native`, all state travels through JAX, and Warp's buffers are scratch space.
+
+`warp_options` sets any `MjOption` field, MuJoCo Warp's `deterministic`, `broadphase` and
+`graph_conditional`, and each simulation's room for contacts (`nconmax`, pooled over the batch) and
+constraint rows (`njmax`). Simulations that overflow a buffer count as diverged, and a run stops if
+over 1% of its steps do. The buffers lie outside the share of a GPU's memory that JAX reserves.
 """
 
 import functools

@@ -7,7 +7,7 @@ from metaopt.envs.registry import make_env
 
 pytest.importorskip("mujoco.mjx")
 
-# (observation, reward), as in docs/control-tasks.md.
+# Of |ours − Gymnasium| / (1 + |Gymnasium|), for (observation, reward).
 TOLERANCES = {
     "half_cheetah": (3e-4, 5e-5),
     "hopper": (1e-4, 5e-5),

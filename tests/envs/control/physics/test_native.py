@@ -36,7 +36,6 @@ def assert_identical(ours, theirs):
 @pytest.mark.parametrize("task", ROBOTS)
 def test_steps_match_gymnasium(task, compare_with_gymnasium):
     errors, _ = compare_with_gymnasium(make_env(task, backend="native"), 20)
-    # As in docs/control-tasks.md.
     assert errors.observation < 5e-6
     assert errors.reward < 2e-5
 

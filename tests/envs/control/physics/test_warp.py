@@ -16,7 +16,7 @@ pytest.importorskip("warp")
 pytestmark = pytest.mark.slow
 
 KEY = jax.random.key(0)
-# (observation, reward), as in docs/control-tasks.md.
+# Of |ours − Gymnasium| / (1 + |Gymnasium|), for (observation, reward).
 TOLERANCES = {
     "half_cheetah": (3e-4, 5e-5),
     "hopper": (1e-4, 5e-5),
