@@ -1,8 +1,12 @@
 """Keep XLA from a fusion that some versions get wrong."""
 
 import os
+import time
 
 from jaxlib.version import __version__ as jaxlib_version
+
+# A source file that is younger may differ from its module. File systems' clocks lag a little.
+IMPORTED_AT = time.time_ns() - 20_000_000
 
 _FUSIONS = "--xla_cpu_experimental_ynn_fusion_type"
 # On a CPU these give wrong sums of sums in large batches, or crash (jax-ml/jax#39103, #39257).
