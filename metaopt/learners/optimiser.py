@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 
 from metaopt._utils import checks, plugins
@@ -128,6 +129,17 @@ def _is_transformation(value: Any) -> bool:
     return isinstance(value, tuple) and len(value) == 2 and all(map(callable, value))
 
 
+def _norm(flat: Array) -> Array:
+    """A CPU reduces one number at a time, so most of the sum is made of whole vectors."""
+    ends = np.arange(1, 17) * (len(flat) // 16)
+    *parts, rest = jnp.split(jax.lax.optimization_barrier(flat), ends)
+    return jnp.sqrt(sum(part * part for part in parts).sum() + (rest * rest).sum())
+
+
+def _clipped(flat: Array, limit: float) -> Array:
+    return flat * jnp.minimum(1.0, limit / _norm(flat))
+
+
 class GradientStep(NamedTuple):
     """`norms` has the global norm of each group's gradient, before it was clipped."""
 
@@ -183,14 +195,15 @@ class Optimiser:
             else:
                 params |= optax.apply_updates(own, step)
             flat = jnp.concatenate([leaf.ravel() for leaf in jax.tree.leaves(gradient)])
-            norms[group] = optax.tree.norm(flat)  # As the clipping has it, so it costs nothing.
+            norms[group] = _norm(flat)  # As the clipping has it, so it costs nothing.
         return GradientStep(params, state, norms)
 
     def _transformation(self, rate: float | Array) -> optax.GradientTransformation:
         """Clipping, then the method. Adam's gives a direction, to which `rate` is yet to apply."""
-        clip = optax.clip_by_global_norm(self.max_gradient_norm)
         if self.method == ADAM:  # One flat vector is a few large operations, not many small ones.
+            clip = optax.stateless(lambda flat, _: _clipped(flat, self.max_gradient_norm))
             return optax.flatten(optax.chain(clip, optax.scale_by_adam(eps=self.epsilon)))
+        clip = optax.clip_by_global_norm(self.max_gradient_norm)
         chosen = optax.chain(clip, transformation_at(self.method)(rate))
         return _on_transposed_kernels(chosen) if self.transpose_recurrent_kernels else chosen
 

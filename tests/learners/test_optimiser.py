@@ -5,6 +5,7 @@ import optax
 import pytest
 
 import metaopt
+from metaopt._utils.promotion import lenient_promotion
 from metaopt.config.catalogue import load_experiment
 from metaopt.learners.optimiser import Optimiser
 
@@ -27,6 +28,25 @@ def test_any_optax_transformation_follows_the_clipping(method, step):
 def test_other_optimisers_are_refused(method, message):
     with pytest.raises(metaopt.UsageError, match=message):
         Optimiser({"all": ("w",)}, 0.5, method=method).init({"w": jnp.ones(1)})
+
+
+@pytest.mark.parametrize("size", [3, 100])
+def test_adam_steps_as_optaxs_with_and_without_clipping(size):
+    random, optimiser = np.random.default_rng(0), Optimiser({"all": ("w", "b")}, 1.0)
+    plain = optax.chain(optax.clip_by_global_norm(1.0), optax.adam(0.1))
+    params = expected = {"w": np.zeros((size, 2), np.float32), "b": np.zeros(1, np.float32)}
+    state, plain_state = optimiser.init(params), plain.init(params)
+    step, plain_step = jax.jit(optimiser.apply_gradients_by_group), jax.jit(plain.update)
+    for scale in (0.0, 5.0, 0.01):
+        gradients = {k: np.float32(random.normal(0, scale, x.shape)) for k, x in params.items()}
+        params, state, norms = step(params, {"all": gradients}, state, {"all": 0.1})
+        with lenient_promotion():
+            updates, plain_state = plain_step(gradients, plain_state)
+        expected = {k: x + np.asarray(updates[k]) for k, x in expected.items()}
+        whole = np.append(gradients["w"], gradients["b"])
+        assert norms["all"] == pytest.approx(np.linalg.norm(whole), rel=1e-5)
+    for name, value in expected.items():
+        np.testing.assert_allclose(params[name], value, atol=1e-6)
 
 
 def orthogonalised(matrix):
