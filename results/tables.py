@@ -56,7 +56,8 @@ def _device(record: Record | None) -> str:
 
 
 def _by_name(study: str) -> dict[str, Record]:
-    return {member.experiment.name: record for member, record in records(study)}
+    """By experiment, and by label too where a run has one of its own."""
+    return {_title(member).replace("`", ""): record for member, record in records(study)}
 
 
 def prediction_gaps() -> str:
@@ -74,12 +75,13 @@ def prediction_gaps() -> str:
 
 def bandit_gaps() -> str:
     players, rows = ("gittins", "greedy", "thompson", "random"), []
-    for name, record in (_by_name("all_tasks") | _by_name("bandit_paper")).items():
-        if name.startswith("bandit"):
+    for member, record in records("all_tasks") + records("bandit_paper"):
+        if member.experiment.task.startswith("bandit"):
             others = [_number(record["results"]["references"][p]["gap"]) for p in players]
             ours = _range(record) if len(scores(record)) > 1 else _mean_and_seeds(record)
-            rows.append([f"`{name}`", ours, _number(scores(record, "_stderr").max()), *others])
-    header = ["Experiment", "Network", "Largest standard error", *map(str.title, players)]
+            steps, error = f"{member.experiment.steps:,}", _number(scores(record, "_stderr").max())
+            rows.append([_title(member), steps, ours, error, *others])
+    header = ["Experiment", "Steps", "Network", "Largest standard error", *map(str.title, players)]
     return markdown(header, rows)
 
 

@@ -129,3 +129,17 @@ def episode_metrics(transitions: Transition) -> Metrics:
         "episodes": Tally(ended.sum()),
         "diverged": Tally(transitions.diverged.sum()),
     }
+
+
+def cut_into_chunks(x: Array, length: int) -> Array:
+    """From [time, batch] to [length, chunks × batch], with the first chunks first."""
+    time, batch, *rest = x.shape
+    pieces = x.reshape(time // length, length, batch, *rest).swapaxes(0, 1)
+    return pieces.reshape(length, time // length * batch, *rest)
+
+
+def join_chunks(x: Array, batch: int) -> Array:
+    """The inverse of `cut_into_chunks`."""
+    length, together, *rest = x.shape
+    pieces = x.reshape(length, together // batch, batch, *rest).swapaxes(0, 1)
+    return jax.lax.collapse(pieces, 0, 2)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
@@ -13,10 +14,22 @@ from metaopt._utils import checks
 from metaopt.agents.actor_critic import actor_critic
 from metaopt.agents.network import NetworkAgent
 from metaopt.learners.base import Discount, NetworkLearner, check_discount
-from metaopt.learners.experience import Experience, episode_metrics
+from metaopt.learners.experience import Experience, cut_into_chunks, episode_metrics, join_chunks
 from metaopt.learners.optimiser import ScheduledConfig, interpolated
 from metaopt.losses.returns import vtrace
-from metaopt.types import Array, Box, Idle, Key, Memory, Metrics, Params, Policy, Spec, State
+from metaopt.types import (
+    Array,
+    Box,
+    Idle,
+    Key,
+    Memory,
+    Metrics,
+    Params,
+    Percept,
+    Policy,
+    Spec,
+    State,
+)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -24,7 +37,10 @@ class ImpalaConfig(ScheduledConfig):
     """The defaults are section B.2 of Mikulik et al.'s supplement.
 
     Attributes:
-        batch_size: Actors, each of which adds `unroll_length` steps to an update.
+        batch_size: Actors, each of which adds one trajectory to an update.
+        unroll_length: The number of steps that gradients flow back through.
+        return_length: A trajectory has as many unrolls as it takes to cover this many steps.
+            Its returns run on across them, and bootstrap from the critic only at its end.
         actor_lag: How many updates old the actors' parameters are.
         discount: None takes the task's.
         trace_decay: V-trace's λ.
@@ -38,6 +54,7 @@ class ImpalaConfig(ScheduledConfig):
 
     batch_size: int = 16
     unroll_length: int = 5
+    return_length: int = 1
     actor_lag: int = 0
     discount: Discount = None
     trace_decay: float = 1.0
@@ -50,6 +67,7 @@ class ImpalaConfig(ScheduledConfig):
     def __post_init__(self) -> None:
         super().__post_init__()
         checks.count(batch_size=self.batch_size, unroll_length=self.unroll_length)
+        checks.count(return_length=self.return_length)
         checks.count(0, 1000, actor_lag=self.actor_lag)
         checks.fraction(trace_decay=self.trace_decay)
         check_discount(self.discount)
@@ -57,9 +75,13 @@ class ImpalaConfig(ScheduledConfig):
             checks.positive(final_temperature=self.final_temperature)
         checks.non_negative(entropy_cost=self.entropy_cost, value_cost=self.value_cost)
 
+    @property
+    def trajectory_length(self) -> int:
+        return math.ceil(self.return_length / self.unroll_length) * self.unroll_length
+
     def idle_settings(self, spec: Spec, swept: Collection[str]) -> Iterator[Idle]:
         yield from super().idle_settings(spec, swept)
-        if self.unroll_length == 1:
+        if self.trajectory_length == 1:
             yield Idle("trace_decay", "learner.unroll_length is 1")
 
 
@@ -86,7 +108,7 @@ class Impala(NetworkLearner[ImpalaConfig]):
 
     @property
     def steps_per_update(self) -> int:
-        return self.config.batch_size * self.config.unroll_length
+        return self.config.batch_size * self.config.trajectory_length
 
     def init(self, key: Key) -> ImpalaState:
         params_key, actors_key = jax.random.split(key)
@@ -101,16 +123,18 @@ class Impala(NetworkLearner[ImpalaConfig]):
     def step(self, key: Key, state: ImpalaState) -> tuple[ImpalaState, Metrics]:
         config = self.config
         acting_params, past = self._acting_params(state)
-        actors, transitions = rollout.collect(
+        actors, transitions, memories = rollout.collect_chunks(
             self.env,
             Policy(self.agent, acting_params),
             self.shards.own(key),
             state.actors,
+            config.trajectory_length,
             config.unroll_length,
+            lambda step: step.memory if self.env.spec.truncates else None,
         )
         entropy_cost = config.entropy_cost * self._temperature(state)
         gradients, metrics = jax.grad(self.loss, has_aux=True)(
-            state.params, state.actors.memory, transitions, entropy_cost
+            state.params, memories, transitions, entropy_cost
         )
         params, optimiser = self.update_network(state, gradients, transitions.percept.observation)
         after = ImpalaState(params, optimiser, actors, past, state.update + 1)
@@ -133,13 +157,13 @@ class Impala(NetworkLearner[ImpalaConfig]):
     def loss(
         self,
         params: Params,
-        memory: Memory,
+        memories: Memory,
         transitions: rollout.Transition,
         entropy_cost: Array | float,
     ) -> tuple[Array, Metrics]:
-        """The V-trace loss on transitions [time, batch] that began with `memory`."""
+        """The V-trace loss on transitions [time, batch], from the memories before each unroll."""
         config, timestep = self.config, transitions.timestep
-        last_memory, features = self.agent.unroll(params, memory, transitions.percept)
+        last_memory, features = self._unroll(params, memories, transitions.percept)
         decision, values = self.agent.decision(params, features), self.agent.value(params, features)
         log_prob = decision.log_prob(transitions.action)
         log_ratio = log_prob - transitions.log_prob
@@ -166,6 +190,16 @@ class Impala(NetworkLearner[ImpalaConfig]):
         loss = policy_loss + config.value_cost * value_loss - entropy_cost * entropy
         off_policy = jnp.abs(log_ratio).mean()
         return loss, {"value_loss": value_loss, "entropy": entropy, "off_policy": off_policy}
+
+    def _unroll(self, params: Params, memories: Memory, percepts: Percept) -> tuple[Memory, Array]:
+        """A trajectory's unrolls run side by side, each from the memory that its actor had."""
+        batch = percepts.first.shape[1]
+        last, features = self.agent.unroll(
+            params,
+            jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), memories),
+            jax.tree.map(lambda x: cut_into_chunks(x, self.config.unroll_length), percepts),
+        )
+        return jax.tree.map(lambda x: x[-batch:], last), join_chunks(features, batch)
 
     def _values_after(
         self, params: Params, last_memory: Memory, values: Array, transitions: rollout.Transition

@@ -13,7 +13,7 @@ import rlax
 from metaopt._utils import checks
 from metaopt.capabilities import Capabilities
 from metaopt.learners.auxiliary import Outcome
-from metaopt.learners.experience import Experience, Features
+from metaopt.learners.experience import Experience, Features, cut_into_chunks
 from metaopt.learners.on_policy import OnPolicyConfig, OnPolicyLearner, OnPolicyState
 from metaopt.learners.optimiser import Schedule, annealed, interpolated
 from metaopt.losses.returns import Targets, gae
@@ -253,15 +253,9 @@ class Ppo(OnPolicyLearner[PpoConfig]):
             transitions.timestep.last,
             self.config.gae_lambda,
         )
-
-        def cut(x: Array) -> Array:
-            time, batch, *rest = x.shape
-            pieces = x.reshape(time // length, length, batch, *rest).swapaxes(0, 1)
-            return pieces.reshape(length, time // length * batch, *rest)
-
         steps = Steps(Outcome.of(transitions), transitions.action, transitions.log_prob, targets)
         memories = jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), features.memories)
-        return memories, jax.tree.map(cut, steps)
+        return memories, jax.tree.map(lambda x: cut_into_chunks(x, length), steps)
 
     def loss(
         self, params: Params, features: Array, steps: Steps, entropy_cost: Array | float

@@ -35,6 +35,7 @@ _MENDED: tuple[tuple[Settings, Settings], ...] = (
         {"learner.kind": "dreamer"},
         {"steps": 30_000, "learner": {"free_nats": 3.0, "kl_weight": 1.0}},
     ),
+    ({"learner.kind": "impala"}, {"learner": {"return_length": 1, "schedule": "constant"}}),
     (
         {"learner.kind": "planet"},
         {"learner": {"free_nats": 3.0, "kl_weight": 1.0, "horizon": 12, "rounds": 3}},

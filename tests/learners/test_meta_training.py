@@ -1,8 +1,10 @@
 import dataclasses
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 
 import metaopt
@@ -118,3 +120,34 @@ def test_the_program_does_not_grow_with_the_unroll_length():
         )
 
     assert size(20) == size(200)  # Both have enough rows for the dense layers' tuned product.
+
+
+def test_returns_run_on_across_unrolls_while_gradients_stop_between_them():
+    def make(unroll_length):
+        settings = {"batch_size": 3, "unroll_length": unroll_length, "return_length": 11}
+        return metaopt.make_learner(
+            "bandit_gaussian_wide/paper", {"network.width": 4, "learner": settings}
+        )
+
+    cut, whole = make(4), make(12)
+    assert cut.steps_per_update == whole.steps_per_update == 3 * 12
+
+    def loss_and_gradient(learner, params, memories, transitions):
+        return jax.value_and_grad(lambda x: learner.loss(x, memories, transitions, 0.1)[0])(params)
+
+    @jax.jit
+    def both():
+        state = cut.init(KEY)
+        policy = Policy(cut.agent, state.params)
+        _, transitions = rollout.collect(cut.env, policy, KEY, state.actors, 12)
+        starts = [jax.tree.map(lambda x, n=n: x[::n], transitions.actor.memory) for n in (4, 12)]
+        return [
+            loss_and_gradient(learner, state.params, memories, transitions)
+            for learner, memories in zip((cut, whole), starts, strict=True)
+        ]
+
+    (loss, gradient), (wanted, uncut) = both()
+    np.testing.assert_allclose(loss, wanted, rtol=1e-5)
+    for head in ("actor", "critic"):
+        chex.assert_trees_all_close(gradient[head], uncut[head], rtol=1e-3, atol=1e-6)
+    assert optax.tree.norm(optax.tree.sub(gradient["trunk"], uncut["trunk"])) > 1e-3
