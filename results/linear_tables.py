@@ -1,4 +1,4 @@
-"""The tables and the figure of docs/linear-systems.md."""
+"""The tables and the figure of docs/results/linear-systems.md."""
 
 import functools
 from collections.abc import Sequence

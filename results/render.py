@@ -14,13 +14,23 @@ from matplotlib.figure import Figure
 
 from benchmarks import memories
 from benchmarks import tables as speed
+from manual import tables as reference
 from metaopt.reports import curves, grids, plotting
 from metaopt.reports.page import Page
 from metaopt.reports.sections import structure
-from results import belief_tables, benchmark_tables, linear_tables, rock_sample_tables, tables
+from results import (
+    belief_tables,
+    benchmark_tables,
+    headlines,
+    linear_tables,
+    memory_tables,
+    rock_sample_tables,
+    tables,
+)
 from results.records import groups
 
 ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 _BLOCK = re.compile(r"(<!-- generated: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
 
@@ -29,6 +39,8 @@ def _timings(name: str) -> dict[str, Any]:
 
 
 TABLES: dict[str, Callable[[], str]] = {
+    **reference.TABLES,
+    "headlines": headlines.headlines,
     "prediction_gaps": tables.prediction_gaps,
     "bandit_gaps": tables.bandit_gaps,
     "explained_variance": tables.explained_variance,
@@ -39,9 +51,10 @@ TABLES: dict[str, Callable[[], str]] = {
     "baselines": lambda: tables.every_run("baseline_checks", "control_world_models"),
     **{
         study: functools.partial(tables.every_run, study)
-        for study in ("memories", "stacked_memories", "control_checks", "control_mjx", "gymnasium")
+        for study in ("control_checks", "control_mjx", "gymnasium")
     },
-    "bfloat16": lambda: tables.every_run("bfloat16"),
+    "memory_gaps": memory_tables.gaps,
+    "precision": memory_tables.precision,
     "pomdp_gaps": belief_tables.pomdp_gaps,
     "pomdp_probes": belief_tables.pomdp_probes,
     "source_gaps": belief_tables.source_gaps,
@@ -90,7 +103,7 @@ def with_tables(text: str) -> str:
 
 
 def main() -> None:
-    for page in (ROOT / "docs").rglob("*.md"):
+    for page in PAGES:
         page.write_text(with_tables(page.read_text(encoding="utf-8")), encoding="utf-8")
     with plotting.style():
         for study, draw in FIGURES.items():

@@ -1,4 +1,4 @@
-"""The tables of docs/rock-sample.md."""
+"""The tables of RockSample."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""Every Python block in the manual runs, and every link in it leads to a file or heading."""
+"""The manual's links and the code's references to it lead somewhere. The site has its own check."""
 
 import collections
 import re
@@ -8,22 +8,8 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", ROOT / "BUILD_NOTES.md", *sorted((ROOT / "docs").rglob("*.md"))]
-LONG_PAGES = "tutorial extend score-a-model own-prior analyse baselines rank-a-memory"
+PAGES = sorted([*ROOT.glob("*.md"), *(ROOT / "docs").rglob("*.md")])
 BLOCK = re.compile(r"^```.*?^```", re.MULTILINE | re.DOTALL)
-
-
-@pytest.mark.parametrize(
-    "page",
-    [
-        pytest.param(page, marks=[pytest.mark.slow] if page.stem in LONG_PAGES.split() else [])
-        for page in PAGES
-        if "```python" in page.read_text(encoding="utf-8")
-    ],
-    ids=lambda page: page.name,
-)
-def test_the_examples_run(page, run_examples):
-    run_examples(page.read_text(encoding="utf-8"), page.name)
 
 
 def prose(page):
@@ -62,3 +48,11 @@ def test_a_link_to_a_missing_heading_is_found(tmp_path):
     bad = ["a.md#comment", "a.md#use-2", "#use", "c.md"]
     (tmp_path / "b.md").write_text(f"# Here\n{good} " + " ".join(f"[x]({link})" for link in bad))
     assert broken_links(tmp_path / "b.md") == bad
+
+
+def test_the_pages_that_the_code_names_exist():
+    folders = ("metaopt", "experiments", "examples", "launch", "results", "benchmarks")
+    kinds = ("py", "toml", "ipynb", "sh", "sbatch")
+    files = [file for x in folders for kind in kinds for file in (ROOT / x).rglob(f"*.{kind}")]
+    named = {page for file in files for page in re.findall(rb"docs/[\w/-]+\.md", file.read_bytes())}
+    assert named and [page for page in named if not (ROOT / page.decode()).exists()] == []

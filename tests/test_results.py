@@ -1,7 +1,5 @@
 """The manual's figures of merit are the stored ones, and those are of today's pinned studies."""
 
-from pathlib import Path
-
 import numpy as np
 import pytest
 
@@ -10,10 +8,8 @@ from metaopt.config import catalogue
 from metaopt.config.experiment import Experiment
 from results import records, render
 
-DOCS = Path(__file__).parents[1] / "docs"
 
-
-@pytest.mark.parametrize("page", sorted(DOCS.rglob("*.md")), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", render.PAGES, ids=lambda page: page.name)
 def test_generated_tables_are_up_to_date(page):
     text = page.read_text(encoding="utf-8")
     assert render.with_tables(text) == text, "Run: python -m results.render"

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class PriorFit:
-    """The task under which an agent is most nearly optimal. docs/fit-prior.md explains the fields.
+    """The task under which an agent is most nearly optimal.
 
     Attributes:
         options: What `make_env` takes, beside the task's name, to build that task.

@@ -37,19 +37,17 @@ class ImpalaConfig(ScheduledConfig):
     """The defaults are section B.2 of Mikulik et al.'s supplement.
 
     Attributes:
-        batch_size: Actors, each of which adds one trajectory to an update.
-        unroll_length: The number of steps that gradients flow back through.
-        return_length: A trajectory has as many unrolls as it takes to cover this many steps.
-            Its returns run on across them, and bootstrap from the critic only at its end.
+        batch_size, unroll_length: The number of actors, and their steps in each update.
         actor_lag: How many updates old the actors' parameters are.
-        discount: None takes the task's.
-        trace_decay: V-trace's λ.
-        final_temperature: Anneal a discrete policy's temperature linearly from 1 to this value.
-            The temperature multiplies `entropy_cost` and divides the logits, so the policy grows
-            sharp without having to learn larger weights while its step size dies away.
-        centre_rewards: Subtract the batch's mean reward, which keeps values small. A new run
-            turns it off where actions can end an episode, as it would change the best policy.
-        value_cost: The weight of half the squared value error.
+        discount, trace_decay: γ, which by default is the task's, and V-trace's λ.
+        entropy_cost, value_cost: The weights of the entropy bonus and of half the squared value
+            error.
+        final_temperature: Anneal a discrete policy's temperature linearly from 1 to this value. It
+            multiplies `entropy_cost` and divides the logits.
+        centre_rewards: Subtract the batch's mean reward. It is turned off where actions can end an
+            episode, as it would change the best policy.
+        return_length: A trajectory has as many unrolls as it takes to cover this many steps. Its
+            returns run on across them, and bootstrap from the critic only at its end.
     """
 
     batch_size: int = 16

@@ -26,9 +26,10 @@ class OptimiserConfig(BaseConfig):
     """What every learner's settings say of its optimiser.
 
     Attributes:
-        transpose_recurrent_kernels: Show the optimiser a recurrent cell's kernels, which are stored
-            [out, in], as [in, out], which optax assumes. Muon scales its steps by those sizes.
-            A new run turns it on, unless it is a pinned experiment that was tuned without it.
+        optimiser: The name of an optax optimiser, or a function of yours from the learning rate to
+            an optax transformation.
+        transpose_recurrent_kernels: Show the optimiser recurrent kernels as [in, out], which sets
+            Muon's scale. It is turned on except in a built-in experiment that was tuned without it.
         step_sizes: The names of the settings that decide a step size.
     """
 
@@ -57,7 +58,12 @@ class OptimiserConfig(BaseConfig):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ScheduledConfig(OptimiserConfig):
-    """One step size, which follows a schedule, and one limit on the gradient's norm."""
+    """One step size, which follows a schedule, and one limit on the gradient's norm.
+
+    Attributes:
+        learning_rate, schedule: The step size, and its course. A decay reaches zero at `steps`.
+        max_gradient_norm: The limit on the global norm of the gradient.
+    """
 
     learning_rate: float
     schedule: Schedule = "constant"

@@ -25,7 +25,7 @@ class SupervisedConfig(ScheduledConfig):
     """The defaults are section B.2 of Mikulik et al.'s supplement.
 
     Attributes:
-        batch_size: Whole episodes per update.
+        batch_size: The number of whole episodes in an update.
     """
 
     batch_size: int = 128

@@ -32,7 +32,7 @@ class GapBounds(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class TrialScores:
-    """Gaps to the Bayes-optimal player, in units of reward. docs/trials.md lists the columns.
+    """Gaps to the Bayes-optimal player, in units of reward.
 
     Every table has `gap`, and `gap_NAME` for each reference player. `trials` also has the recorded
     `subject`, `episode`, `trial` and `choice`, the `row` in the file, `step` and `arm` from 0,

@@ -1,0 +1,1 @@
+"""What makes the manual: its tables from the code, and the site from its Markdown."""
