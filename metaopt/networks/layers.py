@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from metaopt._utils import checks
-from metaopt.networks.products import dense_product
+from metaopt.networks.products import dense_product, with_bias
 from metaopt.types import Array
 
 HIDDEN_GAIN = math.sqrt(2)
@@ -64,6 +64,20 @@ def rms_norm(name: str | None = None) -> nn.RMSNorm:
     return nn.RMSNorm(epsilon=1e-5, name=name)
 
 
+class Dense(nn.Module):
+    """Flax's layer of this name, with the same parameters, and backward products of our own."""
+
+    features: int
+    kernel_init: nn.initializers.Initializer
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        kernel = self.param("kernel", self.kernel_init, (x.shape[-1], self.features), jnp.float32)
+        bias = self.param("bias", nn.initializers.zeros, (self.features,), jnp.float32)
+        x, kernel, bias = nn.dtypes.promote_dtype(x, kernel, bias)
+        return with_bias(dense_product(x, kernel), bias)
+
+
 class Mlp(nn.Module):
     """`layers` hidden layers, then a linear one if `outputs` is given."""
 
@@ -84,7 +98,5 @@ class Mlp(nn.Module):
         return self._dense(self.outputs, self.output_gain)(x)
 
     @nn.nowrap
-    def _dense(self, width: int, gain: float) -> nn.Dense:
-        return nn.Dense(
-            width, kernel_init=initialiser(self.scheme, gain), dot_general=dense_product
-        )
+    def _dense(self, width: int, gain: float) -> Dense:
+        return Dense(width, initialiser(self.scheme, gain))

@@ -1,9 +1,12 @@
 """The LSTM, whose whole-sequence path is the hot loop of meta-training."""
 
+import functools
 from typing import ClassVar
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
+from jax.ad_checkpoint import checkpoint_name
 
 from metaopt.networks import autocast
 from metaopt.networks.layers import sigmoid
@@ -13,13 +16,33 @@ from metaopt.networks.time_loops import recur_fused
 from metaopt.types import Array
 
 Carry = tuple[Array, Array]
+Gates = tuple[Array, ...]
 _FEW_INPUTS = 8  # Too few to be worth a product of their own.
+_STORED = "gates"
+_KEEP_GATES = jax.checkpoint_policies.save_only_these_names(_STORED)
 
 
+# JAX would store three times as much of each step, which takes longer than computing it again.
+@functools.partial(jax.checkpoint, prevent_cse=False, policy=_KEEP_GATES)
 def _next(cell: Array, activations: Array) -> Carry:
+    write, forget, new, show = _gates(activations)
+    cell = forget * cell + write * new
+    return cell, show * jnp.tanh(cell)
+
+
+@jax.custom_jvp
+def _gates(activations: Array) -> Gates:
     write, forget, new, show = jnp.split(activations, 4)
-    cell = sigmoid(forget + 1) * cell + sigmoid(write) * jnp.tanh(new)
-    return cell, sigmoid(show) * jnp.tanh(cell)
+    return sigmoid(write), sigmoid(forget + 1), jnp.tanh(new), sigmoid(show)
+
+
+@_gates.defjvp
+def _gates_tangent(primals: tuple, tangents: tuple) -> tuple[Gates, Gates]:
+    write, forget, new, show = gates = checkpoint_name(_gates(*primals), _STORED)
+    slopes = write * (1 - write), forget * (1 - forget), 1 - new * new, show * (1 - show)
+    # The backward pass joins these as one row. XLA fuses any other join, which then loses its SIMD.
+    rows = jnp.split(tangents[0].reshape(1, -1), 4, axis=1)
+    return gates, tuple(x * row.reshape(x.shape) for x, row in zip(slopes, rows, strict=True))
 
 
 class Lstm(Recurrent):

@@ -15,11 +15,13 @@ import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero
 from jax.lax import optimization_barrier as barrier
 
+from metaopt._utils import hardware
 from metaopt.networks import autocast
 from metaopt.networks.linear_maps import linear_map
 from metaopt.types import Array
 
-_MANY_ROWS = 256
+# Below both, a layer's transposes cost more than they save.
+_MANY_ROWS, _MANY_TERMS = 256, 2**20
 
 
 def weights_first(kernel: Array, x: Array) -> Array:
@@ -65,14 +67,14 @@ def _transposed_times(a: Array, b: Array) -> Array:
 def dense_product(x: Array, kernel: Array, *_: Any, **__: Any) -> Array:
     """`x @ kernel`, as the `dot_general` of a dense layer."""
     rows = math.prod(x.shape[:-1])
-    if rows < _MANY_ROWS or autocast.is_active():
+    if (rows < _MANY_ROWS and rows * kernel.size < _MANY_TERMS) or autocast.is_active():
         return x @ kernel
     return _tall_product(x.reshape(rows, -1), kernel).reshape(*x.shape[:-1], -1)
 
 
 @jax.custom_jvp
 def _tall_product(x: Array, kernel: Array) -> Array:
-    return x @ kernel
+    return barrier(x) @ kernel
 
 
 @functools.partial(_tall_product.defjvp, symbolic_zeros=True)
@@ -84,7 +86,45 @@ def _tall_tangent(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     return product, _sum_of_terms(product, (by_kernel, d_kernel), (by_x, d_x))
 
 
+def with_bias(x: Array, bias: Array) -> Array:
+    """`x + bias` in every row. The bias's gradient is a product, as a CPU's long sums are slow."""
+    rows = math.prod(x.shape[:-1])
+    if rows < _MANY_ROWS or autocast.is_active() or not hardware.on_cpu():
+        return x + jax.lax.broadcast_to_rank(bias, x.ndim)
+    return x + _repeated(jnp.ones((1, rows), x.dtype), bias).reshape(x.shape)
+
+
+@jax.custom_jvp
+def _repeated(ones: Array, bias: Array) -> Array:
+    return ones.T * bias[None]
+
+
+@_repeated.defjvp
+def _repeated_tangent(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    summed = linear_map(_repeated, lambda ones, y: (barrier(ones) @ y)[0], primals[0], tangents[1])
+    return _repeated(*primals), summed
+
+
+def wide_product(kernel: Array, x: Array) -> Array:
+    """`kernel @ x.T`, from `x` [examples, inputs] to [outputs, examples]."""
+    return kernel @ x.T if autocast.is_active() else _wide_product(kernel, x)
+
+
+@jax.custom_jvp
+def _wide_product(kernel: Array, x: Array) -> Array:
+    return kernel @ x.T
+
+
+@functools.partial(_wide_product.defjvp, symbolic_zeros=True)
+def _wide_tangent(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    (kernel, x), (d_kernel, d_x) = primals, tangents
+    maps = lambda k, d: k @ d.T, lambda k, y: tall_kernel_gradient(y, k)
+    by_x, product = functools.partial(linear_map, *maps, kernel), _wide_product(kernel, x)
+    return product, _sum_of_terms(product, (lambda d: d @ x.T, d_kernel), (by_x, d_x))
+
+
 def tall_kernel_gradient(x: Array, cotangent: Array) -> Array:
+    """`x.T @ cotangent`."""
     if x.shape[1] <= cotangent.shape[1]:  # Transpose whichever is smaller.
         return barrier(x.T) @ cotangent
     return barrier(barrier(cotangent.T) @ x).T

@@ -11,7 +11,7 @@ from metaopt._utils import hardware
 from metaopt.networks import autocast
 from metaopt.networks.layers import initialiser, ranked_like, sigmoid
 from metaopt.networks.memories import MemoryModule
-from metaopt.networks.products import dense_product, weights_first
+from metaopt.networks.products import dense_product, weights_first, wide_product
 from metaopt.networks.time_loops import Columns, Rows, hidden, recur, recur_fused, recur_plainly
 from metaopt.types import Array, Key, Memory
 
@@ -65,7 +65,7 @@ class Recurrent(MemoryModule):
     def unroll_symbols(
         self, memory: Memory, one_hot: Array, table: Array, first: Array | None
     ) -> tuple[Memory, Array]:
-        return self._unroll(self.kernels["input"] @ table.T, memory, one_hot, first)
+        return self._unroll(wide_product(self.kernels["input"], table), memory, one_hot, first)
 
     @nn.nowrap
     def _unroll(
@@ -86,7 +86,7 @@ class Recurrent(MemoryModule):
     ) -> tuple[Memory, Array]:
         """From `x` [time, batch, inputs] to the last carry and outputs [time, width, batch]."""
         time, batch, inputs = x.shape
-        from_input = input_kernel @ x.reshape(-1, inputs).T + self.bias[:, None]
+        from_input = wide_product(input_kernel, x.reshape(-1, inputs)) + self.bias[:, None]
         from_input = from_input.reshape(-1, time, batch).swapaxes(0, 1)
         loop = recur_plainly if autocast.is_active() else functools.partial(recur, Columns)
         return loop(self.gates, self.kernels["hidden"], carry, from_input, first)

@@ -81,13 +81,15 @@ def recur_fused(
     In a batch wider than the cell, the gates outweigh the weights, so this beats storing their
     parts. `x` is [time, batch, inputs].
     """
-    transposed = weights.T
+    # The backward pass sums over steps in the shape of `flat`, whose one row fills the registers.
+    flat, transposed = weights.ravel(), weights.T
 
     def step(carry: Memory, given: tuple) -> tuple[Memory, Array]:
         x, first = given
         carry = cleared(carry, first)
         operand = jnp.concatenate([x, hidden(carry), jnp.ones_like(x[:1])])
-        carry = advance(carry, looped_product(weights, transposed, operand))
+        product = looped_product(flat.reshape(weights.shape), transposed, operand)
+        carry = advance(carry, product)
         return carry, hidden(carry)
 
     return jax.lax.scan(step, carry, (x.mT, first))
@@ -144,10 +146,12 @@ def _scan(
 
     def step(carry: Memory, given: tuple) -> tuple[Memory, Any]:
         from_input, first, probe = given
+        from_input = from_input.reshape(inputs.shape[1:])
         carry = cleared(carry, first)
         operand = hidden(carry)
         carry = gates(carry, from_input, layout.product(kernel, transposed, operand) + probe)
         return carry, (hidden(carry), operand)
 
-    carry, (outputs, operands) = jax.lax.scan(step, carry, (inputs, first, probes))
+    rows = inputs.reshape(len(inputs), -1)  # XLA would leave each step's scattered, and lose SIMD.
+    carry, (outputs, operands) = jax.lax.scan(step, carry, (rows, first, probes))
     return (carry, outputs), operands
