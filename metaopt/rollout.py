@@ -257,6 +257,33 @@ def run_episode(
     Returns:
         Transitions of shape [horizon], and a mask of those that belong to the episode.
     """
+    return jax.lax.scan(*_episode_loop(env, policy, key, greedy))[1]
+
+
+def greedy_rewards(env: Environment, policy: Policy, key: Key) -> tuple[Array, Array, Array]:
+    """Of a greedy `run_episode`: the rewards, the steps that diverged, and the mask [horizon].
+
+    Nothing is simulated once every episode of a vmap has ended.
+    """
+    step, carry, keys = _episode_loop(env, policy, key, greedy=True)
+
+    def taken(carry: tuple[Actor, Array], keys: Key) -> tuple[tuple[Actor, Array], tuple]:
+        carry, (transition, running) = step(carry, keys)
+        return carry, (transition.timestep.reward, transition.diverged, running)
+
+    def skipped(carry: tuple[Actor, Array], keys: Key) -> tuple[tuple[Actor, Array], tuple]:
+        return carry, (jnp.zeros_like(carry[0].episode_return), carry[1], carry[1])
+
+    def step_if_needed(carry: tuple[Actor, Array], keys: Key) -> tuple[tuple[Actor, Array], tuple]:
+        return jax.lax.cond(any_in_any_batch(carry[1]), taken, skipped, carry, keys)
+
+    return jax.lax.scan(step_if_needed, carry, keys)[1]
+
+
+def _episode_loop(
+    env: Environment, policy: Policy, key: Key, greedy: bool
+) -> tuple[Callable, tuple[Actor, Array], Key]:
+    """The arguments of the scan that `run_episode` is."""
 
     def step(carry: tuple[Actor, Array], keys: Key) -> tuple[tuple[Actor, Array], tuple]:
         actor, running = carry
@@ -268,7 +295,7 @@ def run_episode(
 
     reset_key, step_key = jax.random.split(key)
     carry = start(env, policy.agent, reset_key), jnp.ones((), bool)
-    return jax.lax.scan(step, carry, _step_keys(step_key, env.spec.horizon))[1]
+    return step, carry, _step_keys(step_key, env.spec.horizon)
 
 
 def replay(policy: Policy, key: Key, percepts: Percept) -> tuple[Memory, Distribution]:

@@ -133,7 +133,7 @@ class _Reader:
         own = {name: x for name, x in attributes.items() if name not in derived}
         if dataclasses.is_dataclass(value):
             # Libraries keep their books in private attributes, as Flax numbers its modules.
-            if isinstance(value, linen.Module) or _is_installed(type(value).__module__):
+            if isinstance(value, linen.Module) or is_installed(type(value).__module__):
                 own = {name: x for name, x in own.items() if not name.startswith("_")}
             own |= {f.name: getattr(value, f.name, None) for f in dataclasses.fields(value)}
             for field in dataclasses.fields(value):
@@ -155,7 +155,7 @@ def _as_pickled(value: Any) -> list[Any]:
     return [list(part) if isinstance(part, Iterator) else part for part in recipe[1:]]
 
 
-def _is_installed(module: str | None) -> bool:
+def is_installed(module: str | None) -> bool:
     if module in sys.builtin_module_names:
         return True
     file = getattr(sys.modules.get(module or ""), "__file__", None)
@@ -168,7 +168,7 @@ def _is_installed_file(file: str) -> bool:
 
 
 def _of_class(cls: type) -> list[Any]:
-    if _is_installed(cls.__module__):
+    if is_installed(cls.__module__):
         return [cls.__module__, cls.__qualname__]
     members = [
         (name, member)
@@ -180,7 +180,7 @@ def _of_class(cls: type) -> list[Any]:
 
 def _of_function(function: types.FunctionType) -> list[Any]:
     cells = [_held_by(cell) for cell in function.__closure__ or ()]
-    if _is_installed(function.__globals__.get("__name__")):
+    if is_installed(function.__globals__.get("__name__")):
         return [function.__module__, function.__qualname__, cells]
     named = list(dict(_globals_in(function.__code__, function.__globals__)).items())
     return [function.__code__, function.__defaults__, function.__kwdefaults__, cells, named]
@@ -202,7 +202,7 @@ def _globals_in(code: types.CodeType, scope: dict[str, Any]) -> Iterator[tuple[s
         if op.opname in ("LOAD_GLOBAL", "LOAD_ATTR", "LOAD_METHOD") and op.argval in within:
             path, value = f"{path}.{op.argval}", within[op.argval]
             yield path, value
-            is_own = isinstance(value, types.ModuleType) and not _is_installed(value.__name__)
+            is_own = isinstance(value, types.ModuleType) and not is_installed(value.__name__)
             within = vars(value) if is_own else {}
         elif op.opname != "EXTENDED_ARG":
             within = {}

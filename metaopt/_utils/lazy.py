@@ -1,12 +1,12 @@
-"""`lazy.distrax` and `lazy.distributions`: those modules, imported at their first use.
+"""`lazy.distrax`, `lazy.rlax` and `lazy.distributions`: those modules, imported at their first use.
 
-distrax loads TensorFlow Probability, which would be a quarter of the time of an exact `solve`.
+They load TensorFlow Probability, which takes as long as JAX. A stored program needs none of it.
 """
 
 import importlib
 from typing import Any
 
-_MODULES = {"distrax": "distrax", "distributions": "metaopt.distributions"}
+_MODULES = {"distrax": "distrax", "rlax": "rlax", "distributions": "metaopt.distributions"}
 
 
 def __getattr__(name: str) -> Any:

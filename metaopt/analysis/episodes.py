@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from metaopt import rollout
-from metaopt._utils import checks, lazy
+from metaopt._utils import checks, lazy, programs
 from metaopt.analysis.progress import with_progress
 from metaopt.capabilities import Capabilities
 from metaopt.rollout import prediction_percepts
@@ -173,7 +173,7 @@ def discounted_mean(env: Environment, decisions: Distribution, by_action: Array)
     return means * discounts(env.spec.discount, len(means))
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@functools.partial(programs.jit, static=1)
 def play_batch(env: Environment, policy: Policy, keys: Key) -> Episode:
     return jax.vmap(lambda key: play(env, policy, key))(keys)
 
@@ -201,8 +201,12 @@ def batches(key: Key, episodes: int, horizon: int) -> Iterator[Batch]:
         yield Batch(episode_keys(key, size, first), first, min(size, episodes - first))
 
 
-@functools.partial(jax.jit, static_argnames="count")
 def episode_keys(key: Key, count: int, first: int = 0) -> Key:
+    return _numbered_keys(count, key, first)
+
+
+@functools.partial(programs.jit, static=1)
+def _numbered_keys(count: int, key: Key, first: int) -> Key:
     return jax.vmap(jax.random.fold_in, (None, 0))(key, first + jnp.arange(count))
 
 

@@ -5,12 +5,12 @@ import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-import distrax
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from metaopt import rollout
+from metaopt._utils import lazy
 from metaopt._utils.checks import UsageError
 from metaopt.analysis import episodes
 from metaopt.analysis.episodes import Episode, Scripted
@@ -271,7 +271,9 @@ def _step(
 @functools.partial(jax.vmap, in_axes=(None, 0, 0))
 def as_episodes(env: Environment, key: Key, record: Record) -> Episode:
     """The episodes that `ask` played, in the form that a compiled agent's have."""
-    distribution = distrax.Deterministic if _is_control(env.spec) else env.spec.family.distribution
+    distribution = (
+        lazy.distrax.Deterministic if _is_control(env.spec) else env.spec.family.distribution
+    )
     decisions = distribution(jnp.asarray(record.outputs))
     if env.spec.forecast:
         return episodes.predicted(env, *episodes.observations_of(env, key), decisions)

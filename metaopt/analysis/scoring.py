@@ -10,7 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from metaopt._utils import checks
+from metaopt._utils import checks, programs
 from metaopt._utils.checks import UsageError
 from metaopt._utils.fingerprints import fingerprint
 from metaopt._utils.keys import Purpose, key_for
@@ -321,7 +321,7 @@ def _is_same(agent: Any, optimal: Policy) -> bool:
     return agent is optimal or fingerprint(agent) == fingerprint(optimal)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
+@functools.partial(programs.jit, static=2)
 def _judge(
     env: Environment, trust: Trust | None, judges: dict[str, Policy], played: Episode, keys: Key
 ) -> dict[str, Array]:

@@ -19,7 +19,6 @@ from metaopt._utils.files import write_atomically
 from metaopt.bayes.base import Optimum, Solution
 from metaopt.bayes.optimum import optimum_of
 from metaopt.bayes.solving import TooLargeError
-from metaopt.envs.pomdp.task import CarriedSolution
 from metaopt.types import Environment
 
 FORMAT_VERSION = 1
@@ -39,6 +38,8 @@ def carrying(env: Any, solution: Solution | None) -> Environment:
     """The same task, whose optimum is built from this solution."""
     if solution is None or (fingerprint := optimum_of(env).fingerprint()) is None:
         return env
+    from metaopt.envs.pomdp.task import CarriedSolution  # Other tasks need no sparse matrices.
+
     carried = CarriedSolution.of(fingerprint, solution)
     return env if env.solution == carried else dataclasses.replace(env, solution=carried)
 

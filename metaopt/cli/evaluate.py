@@ -2,6 +2,7 @@
 
 from absl import flags
 
+from metaopt._utils import hardware
 from metaopt.cli.common import (
     Output,
     define_path,
@@ -33,6 +34,7 @@ def run(args: flags.FlagValues) -> Output:
     from metaopt.evaluation.scores import evaluate, task_to_play
     from metaopt.runs.run import Run
 
+    hardware.use_all_cores()  # As `train` has them, whose stored programs then serve.
     trained, task = Run(workdir, files=args.files), args.task or None
     fits = {}
     if settings := fit_settings(args):  # First, as it may refuse the task.

@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy.sparse import csgraph
 
 from metaopt._utils.checks import UsageError, unknown
 
@@ -190,6 +189,8 @@ def metric(name: str, value: Any, axis: tuple[str, int | None]) -> np.ndarray:
     same = np.eye(len(array), dtype=bool)
     _refuse(name, array, same & (array != 0), "a point's distance to itself must be 0")
     _refuse(name, array, ~same & (array <= 0), "distinct points need a positive distance")
+    from scipy.sparse import csgraph  # Every command would wait 0.2 s for it.
+
     shortest = csgraph.floyd_warshall(csgraph.csgraph_from_masked(np.ma.masked_array(array, same)))
     rule = "a way through other points is shorter, against the triangle inequality"
     _refuse(name, array, array > shortest * (1 + TOLERANCE), rule)

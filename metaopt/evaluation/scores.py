@@ -14,7 +14,7 @@ import jax
 import numpy as np
 
 from metaopt import rollout
-from metaopt._utils import checks
+from metaopt._utils import checks, programs
 from metaopt._utils.checks import UsageError
 from metaopt._utils.keys import Purpose, key_for
 from metaopt.analysis import divergence
@@ -297,13 +297,13 @@ def _mean_return(returns: Any) -> Numbers:
     return dict(zip(("return", "return_stderr"), mean_of(returns), strict=True))
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@functools.partial(programs.jit, static=1)
 def _greedy_returns(env: Environment, policy: Policy, keys: Key) -> tuple[Array, Array, Array]:
     """Each episode's return, the steps that it lost by diverging, and its lowest reward."""
 
     def play(key: Key) -> tuple[Array, Array, Array]:
-        steps, running = rollout.run_episode(env, policy, key, greedy=True)
-        rewards, lost = steps.timestep.reward, lost_steps(steps.diverged, running)
+        rewards, diverged, running = rollout.greedy_rewards(env, policy, key)
+        lost = lost_steps(diverged, running)
         return rewards.sum(where=running), lost.sum(), rewards.min(where=running, initial=0.0)
 
     return jax.vmap(play)(keys)

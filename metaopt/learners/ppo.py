@@ -8,9 +8,8 @@ from typing import Literal, NamedTuple, Self
 import jax
 import jax.numpy as jnp
 import optax
-import rlax
 
-from metaopt._utils import checks
+from metaopt._utils import checks, lazy
 from metaopt.capabilities import Capabilities
 from metaopt.learners.auxiliary import Outcome
 from metaopt.learners.experience import Experience, Features, cut_into_chunks
@@ -267,7 +266,9 @@ class Ppo(OnPolicyLearner[PpoConfig]):
         ratio = jnp.exp(log_ratio)
         advantage = steps.targets.advantage - self.shards.mean(steps.targets.advantage.mean())
         advantage /= jnp.sqrt(self.shards.mean(jnp.square(advantage).mean())) + 1e-8
-        policy_loss = rlax.clipped_surrogate_pg_loss(ratio.ravel(), advantage.ravel(), config.clip)
+        policy_loss = lazy.rlax.clipped_surrogate_pg_loss(
+            ratio.ravel(), advantage.ravel(), config.clip
+        )
         value_loss = 0.5 * jnp.square(values - steps.targets.value).mean()
         entropy = decision.entropy().mean()
 

@@ -15,8 +15,8 @@ from typing import NamedTuple
 import chex
 import jax
 import jax.numpy as jnp
-import rlax
 
+from metaopt._utils import lazy
 from metaopt._utils.promotion import lenient_promotion
 from metaopt.types import Array
 
@@ -62,7 +62,7 @@ def vtrace(
     chex.assert_equal_shape([v_tm1, v_t, r_t, discount_t, last_t, rho_tm1])
     lambda_t = jnp.where(last_t, 0.0, lambda_).astype(jnp.result_type(rho_tm1))
     with lenient_promotion():
-        errors = rlax.vtrace(v_tm1, v_t, r_t, discount_t, rho_tm1, lambda_t)
+        errors = lazy.rlax.vtrace(v_tm1, v_t, r_t, discount_t, rho_tm1, lambda_t)
     # rlax's own advantage would read the next episode's first value after a time limit.
     q_tm1 = r_t + discount_t * (v_t + lambda_t * jnp.pad(errors[1:], (0, 1)))
     advantage = jnp.minimum(rho_tm1, 1.0) * (q_tm1 - v_tm1)
@@ -107,4 +107,6 @@ def score_weights(r_t: Array, last_t: Array, discount: float | Array) -> Array:
         return jnp.where(last, 1.0, weight * discount), weight
 
     _, elapsed = jax.lax.scan(elapse, one, last_t)
-    return elapsed * rlax.discounted_returns(r_t, jnp.where(last_t, 0.0, one * discount), 0 * one)
+    return elapsed * lazy.rlax.discounted_returns(
+        r_t, jnp.where(last_t, 0.0, one * discount), 0 * one
+    )

@@ -1,9 +1,9 @@
 """The AIS approximator (r̂, P̂): what follows an information state and an action."""
 
-import distrax
 import flax.linen as nn
 import jax.numpy as jnp
 
+from metaopt._utils import lazy
 from metaopt.networks.layers import Mlp
 from metaopt.types import Array, Distribution
 
@@ -29,7 +29,7 @@ class Approximator(nn.Module):
         if self.observation_size == 0:
             return reward, None
         if self.finite:
-            return reward, distrax.Categorical(nn.Dense(self.observation_size)(hidden))
+            return reward, lazy.distrax.Categorical(nn.Dense(self.observation_size)(hidden))
 
         def per_component(name: str) -> Array:
             flat = nn.Dense(self.components * self.observation_size, name=name)(hidden)
@@ -37,7 +37,9 @@ class Approximator(nn.Module):
 
         mean, std = per_component("mean"), nn.softplus(per_component("std")) + MIN_STD
         if self.components == 1:
-            return reward, distrax.Independent(distrax.Normal(mean[..., 0, :], std[..., 0, :]), 1)
-        weights = distrax.Categorical(nn.Dense(self.components, name="weights")(hidden))
-        gaussians = distrax.Independent(distrax.Normal(mean, std), 1)
-        return reward, distrax.MixtureSameFamily(weights, gaussians)
+            return reward, lazy.distrax.Independent(
+                lazy.distrax.Normal(mean[..., 0, :], std[..., 0, :]), 1
+            )
+        weights = lazy.distrax.Categorical(nn.Dense(self.components, name="weights")(hidden))
+        gaussians = lazy.distrax.Independent(lazy.distrax.Normal(mean, std), 1)
+        return reward, lazy.distrax.MixtureSameFamily(weights, gaussians)

@@ -2,12 +2,12 @@
 
 import math
 
-import distrax
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from metaopt._utils import lazy
 from metaopt.networks.config import NetworkConfig
 from metaopt.networks.layers import Mlp, by_head, ranked_like
 from metaopt.types import Array, Box, Discrete, Distribution, MultiDiscrete, Params, Spec
@@ -57,8 +57,10 @@ class DecisionHead(nn.Module):
             widest = max(action.sizes)
             logits = outputs(len(action.sizes) * widest).reshape(*features.shape[:-1], -1, widest)
             exists = np.arange(widest) < np.array(action.sizes)[:, None]
-            choices = distrax.Categorical(jnp.where(exists, logits, _IMPOSSIBLE), dtype=jnp.int32)
-            return distrax.Independent(choices, 1)
+            choices = lazy.distrax.Categorical(
+                jnp.where(exists, logits, _IMPOSSIBLE), dtype=jnp.int32
+            )
+            return lazy.distrax.Independent(choices, 1)
         mean = outputs(math.prod(action.shape)).reshape(*features.shape[:-1], *action.shape)
         initial = nn.initializers.constant(math.log(self.config.initial_std), jnp.float32)
         log_std = self.param("log_std", initial, action.shape)
@@ -67,7 +69,7 @@ class DecisionHead(nn.Module):
             units = action_units(action, self.config.action_unit)
             centre, unit = (ranked_like(mean, x) for x in units)
             mean, std = centre + unit * mean, unit * std
-        return distrax.Independent(distrax.Normal(mean, std), len(action.shape))
+        return lazy.distrax.Independent(lazy.distrax.Normal(mean, std), len(action.shape))
 
     @nn.nowrap
     def with_scaled_logits(self, variables: Params, factor: Array | float) -> Params:

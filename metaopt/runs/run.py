@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import jax
 from flax import struct
 
-from metaopt._utils import addresses, checks
+from metaopt._utils import addresses, checks, programs
 from metaopt._utils.checks import UsageError
 from metaopt._utils.files import local_path
 from metaopt.agents.size import AgentSize
@@ -278,7 +278,10 @@ class Run:
 
     @functools.cached_property
     def param_shapes(self) -> Params:
-        shapes = jax.eval_shape(lambda: self.learner.params(self.learner.init(jax.random.key(0))))
+        def trace() -> Params:
+            return jax.eval_shape(lambda: self.learner.params(self.learner.init(jax.random.key(0))))
+
+        shapes = programs.reused("params", self.learner, trace)
         return named_arrays.stacked(shapes, len(self.seeds))
 
     def _policy(self, seed: int, params: Params) -> TrainedPolicy:

@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from metaopt._utils import programs
 from metaopt._utils.checks import UsageError
 from metaopt._utils.hardware import memory_bytes
 from metaopt._utils.keys import Purpose, key_for
@@ -25,6 +26,8 @@ from metaopt.training import hosts
 from metaopt.types import Array, Environment, Metrics, Params, Policy, State
 
 MAX_CHUNK = 1024
+# The task counts by its content, and the seeds' numbers and swept values are arguments.
+_NOT_IN_PROGRAMS = ("name", "task", "env", "seed", "sweep", "log")
 _BY_SLOT, _BY_SHARD = PartitionSpec("seed"), PartitionSpec("seed", "batch")
 
 
@@ -62,11 +65,17 @@ class SeedGroup:
         self.learner = experiment.make_learner(env, self._shards)
         self.total_steps = self.learner.updates * self.learner.steps_per_update
         seeds = experiment.seed_numbers
-        swept = {
-            path: np.array([experiment.swept(seed)[path] for seed in seeds], np.float32)
-            for path in experiment.sweep
+        rates = _learning_rates(experiment)
+        values = [rates | experiment.swept(seed) for seed in seeds]
+        traced = {path: np.array([own[path] for own in values], np.float32) for path in values[0]}
+        self._members = self._place((np.array(seeds, np.int32), traced), _BY_SLOT)
+        # All that the programs depend on. What is traced can change without another compilation.
+        fixed = {
+            path: value
+            for path, value in experiment.flat.items()
+            if path not in traced and path.partition(".")[0] not in _NOT_IN_PROGRAMS
         }
-        self._members = self._place((np.array(seeds, np.int32), swept), _BY_SLOT)
+        self._about = fixed, sorted(traced), env, grid.tolist(), self._batch_seeds
 
     @functools.cached_property
     def _traced_init(self) -> Any:
@@ -74,19 +83,23 @@ class SeedGroup:
         return jax.jit(program, out_shardings=self._by_shard).trace(self._members)
 
     @functools.cached_property
+    def _device_shapes(self) -> State:
+        return programs.reused("state", self._about, lambda: self._traced_init.out_info)
+
+    @functools.cached_property
     def _init(self) -> Any:
-        return self._traced_init.lower().compile()
+        return programs.compiled("init", self._about, lambda: self._traced_init.lower())
 
     @functools.cached_property
     def _advance(self) -> Any:
         """Compiled ahead of its first use, so that its need of memory can be checked."""
-        return self.traced_chunk().lower().compile()
+        return programs.compiled("chunk", self._about, lambda: self.traced_chunk().lower())
 
     def traced_chunk(self) -> jax.stages.Traced:
         """The program that `advance` runs, before it is lowered for any platform."""
         state = jax.tree.map(
             lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=self._by_shard),
-            self._traced_init.out_info,
+            self._device_shapes,
         )
         active = self._place(np.ones(1, bool), _BY_SLOT)
         program = self._sharded(self._advance_seed, (_BY_SHARD, _BY_SLOT, _BY_SLOT), 2)
@@ -96,7 +109,7 @@ class SeedGroup:
     @functools.cached_property
     def state_shapes(self) -> State:
         """The state off the devices, as shapes. Nothing is allocated or compiled."""
-        return named_arrays.with_seeds(self._traced_init.out_info, self.experiment.seeds)
+        return named_arrays.with_seeds(self._device_shapes, self.experiment.seeds)
 
     @functools.cached_property
     def _traced_params(self) -> Any:
@@ -185,7 +198,8 @@ class SeedGroup:
             learner = self.experiment.make_learner(self.env, self._shards, member[1])
             return self._over_shards(learner.params, state)
 
-        return jax.jit(self._sharded(per_seed, (_BY_SHARD, _BY_SLOT)))
+        program = self._sharded(per_seed, (_BY_SHARD, _BY_SLOT))
+        return programs.jit(program, about=("params", self._about))
 
     def for_each_policy(self, measure: Callable[[Any, Policy], Array]) -> Callable:
         """`measure(tool, policy)` for all seeds in one call, as a function of (tool, params)."""
@@ -194,7 +208,8 @@ class SeedGroup:
             agent = self.experiment.make_learner(self.env, self._shards, member[1]).agent
             return measure(tool, Policy(agent, params))[None]
 
-        program = jax.jit(self._sharded(per_seed, (_BY_SLOT, _BY_SLOT), 1))
+        sharded = self._sharded(per_seed, (_BY_SLOT, _BY_SLOT), 1)
+        program = programs.jit(sharded, about=(measure, self._about))
 
         def call(tool: Any, params: Params) -> np.ndarray:
             return self.fetch(program(self._place(params, _BY_SLOT), self._members, tool))[:, 0]
@@ -263,6 +278,19 @@ class SeedGroup:
             return jax.lax.fori_loop(0, count, body, (state, rows))
 
         return self._over_shards(run, state)
+
+
+def _learning_rates(experiment: Experiment) -> dict[str, float]:
+    """Those of the built-in learners and losses. A user's own may need a Python number."""
+    methods = {"learner": experiment.method, "auxiliary": experiment.auxiliary_method}
+    sections = tuple(f"{name}." for name, x in methods.items() if x and x.built_in)
+    return {
+        path: value
+        for path, value in experiment.flat.items()
+        if experiment.method.built_in
+        and path.startswith(sections)
+        and path.endswith("learning_rate")
+    }
 
 
 def _shard_map(per_device: Callable, mesh: Mesh, specs: tuple) -> Callable:

@@ -6,6 +6,7 @@ is a pure function and a resumed run is exact.
 
 import collections
 import contextlib
+import copy
 import functools
 import math
 from collections.abc import Callable
@@ -52,6 +53,11 @@ class NativePhysics(Physics):
             jax.ShapeDtypeStruct((ends[-1],), jnp.float32),
         )
         self._idle: dict[tuple[int, int], list[_Simulations]] = collections.defaultdict(list)
+        # A program may outlive this task and serve an equal one, so no edit must reach it.
+        self._as_built = copy.deepcopy(scene)
+
+    def __reduce__(self) -> tuple[type, tuple[Scene]]:
+        return type(self), (self.scene,)
 
     def place(self, qpos: Array, qvel: Array) -> tuple[Array, Readings]:
         return self._call(_Simulations.place, qpos, qvel)
@@ -77,7 +83,7 @@ class NativePhysics(Physics):
         try:
             simulations = idle.pop()
         except IndexError:
-            simulations = _Simulations(self.scene, self._columns, self._width, size, threads)
+            simulations = _Simulations(self._as_built, self._columns, self._width, size, threads)
         method(simulations, *arrays)
         idle.append(simulations)
 
