@@ -1,7 +1,7 @@
 # `mkdocs build` writes the manual to site/, and `mkdocs serve` shows it.
 site_name: metaopt
 strict: true
-use_directory_urls: false  # The site then also opens straight from its folder.
+use_directory_urls: false  # Pages then also open from the folder, though search needs a server.
 hooks: [manual/site.py]
 watch: [README.md, CHANGELOG.md, BUILD_NOTES.md, metaopt]
 

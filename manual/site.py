@@ -1,7 +1,8 @@
 """MkDocs hooks that turn the manual, which is written to be read in the repository, into a site.
 
 The README, the changelog and the build notes become pages. A link to any other file of the
-repository leads to a page that shows it, or to the API reference if its text is a name there.
+repository leads to a page that shows it, or to the API reference if its text or its title is a
+name there.
 """
 
 import functools
@@ -22,7 +23,7 @@ PAGES = {
     "BUILD_NOTES.md": "build-notes.md",
 }
 _LANGUAGES = {".py": "python", ".pyi": "python", ".toml": "toml", ".sh": "sh", ".sbatch": "sh"}
-_LINK = re.compile(r"\[([^\[\]]*)\]\((?!https?:|#)([^)#\s]+)(#[^)]*)?\)")
+_LINK = re.compile(r'\[([^\[\]]*)\]\((?!https?:|#)([^)#\s]+)(#[^)\s]*)?(?:\s+"(\w+)")?\)')
 _LISTED = re.compile(r"^- \[`([\w.]+)`\]\(\S+\): (.*(?:\n  .*)*)", re.MULTILINE)
 
 
@@ -55,9 +56,9 @@ def _source_page(file: str) -> str:
     return f"---\nsearch:\n  exclude: true\n---\n# `{file}`\n\n````{kind}\n{text}````\n"
 
 
-def _api_name(label: str, target: str) -> str | None:
-    named = (path for path in _documented() if f"`{path.rpartition('.')[2]}`" == label)
-    return next(named, None) if target.endswith(".py") else None
+def _api_name(link: re.Match[str]) -> str | None:
+    named = (x for x in _documented() if x.rpartition(".")[2] == (link[4] or link[1][1:-1]))
+    return next(named, None) if link[2].endswith(".py") else None
 
 
 def on_config(config: MkDocsConfig) -> None:
@@ -73,9 +74,9 @@ def on_files(files: Files, config: MkDocsConfig) -> None:
     linked = set()
     for page in files.documentation_pages():
         text = _LISTED.sub("", page.content_string) if page.src_uri == API else page.content_string
-        for label, link, _ in _LINK.findall(text):
-            target = _target(_origin(page.src_uri), link)
-            if not (target.startswith("docs/") or target in PAGES or _api_name(label, target)):
+        for link in _LINK.finditer(text):
+            target = _target(_origin(page.src_uri), link[2])
+            if not (target.startswith("docs/") or target in PAGES or _api_name(link)):
                 linked.add(target)
     for file in sorted(linked):
         if file.endswith(".ipynb"):  # It is offered for download.
@@ -93,7 +94,7 @@ def on_page_markdown(text: str, page: Page, **_: Any) -> str:
         label, target = match[1], _target(_origin(uri), match[2])
         if (ROOT / target).is_dir():
             return label
-        if name := _api_name(label, target):
+        if name := _api_name(match):
             return f"[{label}][{name}]"
         source = f"source/{target}" + ("" if target.endswith(".ipynb") else ".md")
         new = target.removeprefix("docs/") if target.startswith("docs/") else source

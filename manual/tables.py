@@ -9,6 +9,7 @@ import dataclasses
 import functools
 import importlib
 import inspect
+import json
 import re
 import typing
 from collections.abc import Callable, Iterable
@@ -34,7 +35,7 @@ def _code(names: Iterable[str]) -> str:
 
 def _value(value: Any) -> str:
     if value is None or isinstance(value, bool):
-        return str(value).lower()
+        return json.dumps(value)
     if isinstance(value, tuple):
         return ",".join(map(_value, value))
     if isinstance(value, float):

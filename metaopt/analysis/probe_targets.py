@@ -2,6 +2,13 @@
 
 The predictive state covers strings of length 3 for two or three symbols, of 2 for four or five, and
 otherwise of 1. Five typical observations stand in for continuous ones, or for over 256 symbols.
+
+The belief is the posterior's parameters on a coin or a bandit, and the states' probabilities on a
+hidden Markov model or a POMDP. On a switching coin it is the posterior over the time since the last
+switch, in bins that double, and on a context tree that over the depth of the next leaf. It is the
+posterior mean of the weights, the rows or the state on `regression`, `markov_chain` and a linear
+system. On a card game it is the cards that matter for later answers, and on `rock_sample` each
+rock's chance of being good.
 """
 
 import functools

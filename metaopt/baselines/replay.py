@@ -1,4 +1,9 @@
-"""A replay buffer of sequences, as plain arrays in a learner's state."""
+"""A replay buffer of sequences, as plain arrays in a learner's state.
+
+It is in every checkpoint, and each shard has its own. It holds an episode's true last observation,
+and no step that diverged. A sequence may run on into the next episode, where the model starts
+afresh, so short episodes are learnt from too.
+"""
 
 from typing import NamedTuple
 

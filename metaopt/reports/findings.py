@@ -38,6 +38,12 @@ class Findings(Evaluation):
     `high`. `rnn_to_opt` maps the network's memory to the optimal agent's, and `opt_to_rnn` maps it
     back.
 
+    `probe` has `final`, `init` and `shuffled` for the belief, and the same under `predictive_state`
+    or `advantages`. For each layer of a stack it has them under `layer_N.state`, which is what the
+    layer carries on, and `layer_N.output`, the residual stream after it. Where a task has rival
+    predictors, `distance_from` has the distance from each, `nearest` the winner, and `stages` the
+    course of training.
+
     Attributes:
         left_out: Sentences that say which analyses are missing, and why.
         untested: The same for those of a study's test conditions that can no longer be built.
