@@ -11,6 +11,7 @@ import importlib
 import inspect
 import json
 import re
+import textwrap
 import typing
 from collections.abc import Callable, Iterable
 from typing import Any, Literal
@@ -31,6 +32,11 @@ _ATTRIBUTE = re.compile(r"^    (\w[\w, ]*): (.*(?:\n        .*)*)", re.MULTILINE
 
 def _code(names: Iterable[str]) -> str:
     return ", ".join(f"`{name}`" for name in names)
+
+
+def _link(name: str, code: Any) -> str:
+    """From a page of docs/reference/ to the file that defines `code`."""
+    return f"[`{name}`](../../{code.__module__.replace('.', '/')}.py)"
 
 
 def _value(value: Any) -> str:
@@ -60,7 +66,8 @@ def tasks(*families: str) -> str:
         first = next(iter(named.values()))
         varied = [k for k in first if any(own[k] != first[k] for own in named.values())]
         names = [
-            f"`{name}`" + (f" ({_options({k: own[k] for k in varied})})" if varied else "")
+            _link(name, function)
+            + (f" ({_options({k: own[k] for k in varied})})" if varied else "")
             for name, own in named.items()
         ]
         shared = {k: x for k, x in first.items() if k not in varied}
@@ -132,7 +139,7 @@ def _settings(config: type, section: str, beyond: type | None = None) -> str:
     """The settings that `config` has beyond another's, or whose defaults differ from those."""
     before = _defaults(beyond) if beyond else {}
     names = [k for k, x in _defaults(config).items() if k not in _SHARED and before.get(k) != x]
-    return markdown([f"`{section}.`", "Default", "Meaning"], _rows(config, names))
+    return markdown([_link(f"{section}.", config), "Default", "Meaning"], _rows(config, names))
 
 
 def _learner(kind: str, beyond: str | None = None) -> str:
@@ -158,12 +165,17 @@ def memory_settings() -> str:
     return markdown(["`network.`", "Memory", "Default", "Meaning"], rows)
 
 
+def _with_code(text: str) -> str:
+    return re.sub(r"(?<!`)--\w+(=\S*\w)?", r"`\g<0>`", text)
+
+
 def command_flags() -> str:
     """A section for each command. A flag is described at the first command that has it."""
     sections, seen = [], set()
-    for command, summary in COMMANDS.items():
+    for command in COMMANDS:
         args = flags.FlagValues()
-        importlib.import_module(f"metaopt.cli.{command}").define_flags(args)
+        module = importlib.import_module(f"metaopt.cli.{command}")
+        module.define_flags(args)
         rows, repeated = [], []
         for name in args:
             text, default = args[name].help.splitlines()[0].rstrip(";"), args[name].default
@@ -172,10 +184,11 @@ def command_flags() -> str:
             if (name, text) in seen:
                 repeated.append(f"--{name}")
             else:
-                rows.append([f"`--{name}`", text])
+                rows.append([f"`--{name}`", _with_code(text)])
             seen.add((name, text))
         also = f" It also takes {_code(repeated)}, as above." if repeated else ""
-        sections += [f"### `{command}`", summary + also]
+        about = _with_code(" ".join(str(module.__doc__).split()))
+        sections += [f"### `{command}`", textwrap.fill(about + also, 100, break_on_hyphens=False)]
         sections += [markdown(["Flag", "Meaning"], rows)] if rows else []
     return "\n\n".join(sections)
 
@@ -185,9 +198,8 @@ def _network_of(kind: str) -> str:
 
 
 TABLES: dict[str, Callable[[], str]] = {
-    "tasks_prediction": lambda: tasks(
-        "Prediction under a prior", "Sources with hidden state", "In-context learning"
-    ),
+    "tasks_stationary": lambda: tasks("Prediction under a prior"),
+    "tasks_prediction": lambda: tasks("Sources with hidden state", "In-context learning"),
     "tasks_bandits": lambda: tasks("Bandits"),
     "tasks_pomdps": lambda: tasks("POMDPs", "Finite MDPs"),
     "tasks_benchmarks": lambda: tasks("Memory benchmarks"),
