@@ -23,6 +23,11 @@ _FLAGS = (
 )
 
 
+def run_once_options() -> dict[str, bool]:
+    """For a program that runs once: the older emitters compile faster, and give slower code."""
+    return {"xla_cpu_use_fusion_emitters": False} if jaxlib_version == "0.10.2" else {}
+
+
 def set_flags() -> None:
     """Add those that the user has not set. XLA reads them once, when JAX first computes.
 

@@ -40,7 +40,7 @@ class Program(NamedTuple):
     origin: Path | None = None
 
     @classmethod
-    def of(cls, lowered: jax.stages.Lowered) -> "Program":
+    def of(cls, lowered: jax.stages.Lowered, options: dict[str, Any] | None = None) -> "Program":
         opened, thread = [], threading.get_ident()
 
         def note(path: Path, _: bool) -> None:
@@ -48,7 +48,7 @@ class Program(NamedTuple):
                 opened.append(path)
 
         with file_access.listening(note):
-            return cls(lowered.compile(), *opened[:1])
+            return cls(lowered.compile(options or None), *opened[:1])
 
     def serialised(self) -> bytes:
         """XLA leaves the machine code out of a program that it has loaded, and fails to run it."""

@@ -1,7 +1,9 @@
 """Trace and compile the package's own programs once, in a process and from one to the next."""
 
+import contextlib
 import functools
 from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
 import jax
@@ -14,67 +16,77 @@ from metaopt._utils.program_store import Program
 Value = TypeVar("Value")
 _MOST_KEPT = 64
 _ARRAYS = (jax.Array, np.ndarray, np.generic, int, float)
+_compilers = ThreadPoolExecutor(3, "metaopt-compiler")
+
+
+def is_reusable(about: Any) -> bool:
+    """False if it holds anything of a user's own, which is then traced every time."""
+    return _key("", about) is not None
 
 
 def reused(name: str, about: Any, build: Callable[[], Value]) -> Value:
     """What `build` returns, such as a tree of shapes, or what it returned for an equal `about`.
 
-    `about` must hold all that `build` reads. If any of that is a user's own, it is built anew.
+    `about` must hold all that `build` reads.
     """
-    key = _key(name, about)
-    return build() if key is None else _found_or_built(name, key, build)
+    return _found_or_built(name, _key(name, about), build, lambda value: value).result()
 
 
-def compiled(name: str, about: Any, lower: Callable[[], jax.stages.Lowered]) -> jax.stages.Compiled:
-    """A program, `reused` in the same way."""
-    return reused(name, about, lambda: Program.of(lower())).compiled
+def compiling(
+    name: str, about: Any, lower: Callable[[], jax.stages.Lowered], **options: Any
+) -> "Future[Program]":
+    """A program that is `reused`, or compiled with XLA's `options` while the caller goes on."""
+    finish = functools.partial(Program.of, options=options)
+    return _found_or_built(name, _key(name, (about, options)), lower, finish)
 
 
-def jit(function: Callable[..., Any], static: int = 0, about: Any = None) -> Callable[..., Any]:
+class Jitted:
     """`jax.jit` with `static` leading arguments, whose programs are `reused`.
 
     Args:
         about: For a closure, what it is made of.
     """
-    plain, name = jax.jit(function, static_argnums=tuple(range(static))), function.__name__
 
-    def program_for(fixed: tuple[Any, ...], structure: Any, leaves: list[Any]) -> Any:
-        def on_leaves(*leaves: Any) -> Any:
-            return function(*fixed, *jax.tree.unflatten(structure, leaves))
+    def __init__(self, function: Callable[..., Any], static: int = 0, about: Any = None) -> None:
+        self._function, self._static, self._about = function, static, about or function
+        self._plain = jax.jit(function, static_argnums=tuple(range(static)))
+        functools.update_wrapper(self, function)
 
-        on_leaves.__name__ = name
-        key = _key(name, (about or function, fixed, structure, _layouts(leaves)))
-        if key is None:  # Then jit's own cache serves, which traces within other programs share.
-            return None
-        flat = jax.jit(on_leaves)
-        return _found_or_built(name, key, lambda: Program.of(flat.lower(*leaves))).compiled
+    def __call__(self, *args: Any) -> Any:
+        if (program := self.start(*args)) is None:
+            return self._plain(*args)
+        return program.result().compiled(*jax.tree.leaves(args[self._static :]))
 
-    @functools.wraps(function)
-    def call(*args: Any) -> Any:
-        leaves, structure = jax.tree.flatten(args[static:])
+    def start(self, *args: Any) -> "Future[Program] | None":
+        """The program for such arguments, or None where it is left to jit."""
+        fixed, (leaves, structure) = args[: self._static], jax.tree.flatten(args[self._static :])
         if jax.config.values["jax_disable_jit"] or not all(map(_is_concrete, leaves)):
-            return plain(*args)
-        signature = plain, args[:static], structure, _layouts(leaves)
-        if signature not in (kept := _kept()):
-            _keep(signature, program_for(args[:static], structure, leaves))
-        program = kept.get(signature)
-        return program(*leaves) if program else plain(*args)
+            return None
 
-    return call
+        def on_leaves(*leaves: Any) -> Any:
+            return self._function(*fixed, *jax.tree.unflatten(structure, leaves))
+
+        name = on_leaves.__name__ = self._function.__name__
+        signature = fixed, structure, tuple(map(_layout, leaves))
+        program = _kept().get((self, signature))
+        if program is None or _has_failed(program):
+            if (key := _key(name, (self._about, signature))) is None:
+                return None
+            flat = jax.jit(on_leaves)
+            program = _found_or_built(name, key, lambda: flat.lower(*leaves), Program.of)
+            _keep((self, signature), program)
+        return program
 
 
 def _is_concrete(leaf: Any) -> bool:
     return isinstance(leaf, _ARRAYS) and not isinstance(leaf, jax.core.Tracer)
 
 
-def _layouts(leaves: list[Any]) -> tuple[Any, ...]:
-    def layout(leaf: Any) -> tuple[Any, ...]:
-        if not (isinstance(leaf, jax.Array) and leaf.committed):
-            return (jax.typeof(leaf),)
-        parts = leaf.sharding.devices_indices_map(leaf.shape)
-        return jax.typeof(leaf), tuple(parts), repr(leaf.sharding).replace(":", " ")
-
-    return tuple(map(layout, leaves))
+def _layout(leaf: Any) -> tuple[Any, ...]:
+    if not (isinstance(leaf, jax.Array) and leaf.committed):
+        return (jax.typeof(leaf),)
+    devices = tuple(leaf.sharding.devices_indices_map(leaf.shape))
+    return jax.typeof(leaf), devices, repr(leaf.sharding).encode()
 
 
 def _key(name: str, about: Any) -> str | None:
@@ -85,24 +97,51 @@ def _key(name: str, about: Any) -> str | None:
         return None
 
 
-def _found_or_built(name: str, key: str, build: Callable[[], Value]) -> Value:
-    path, entry = program_store.place_of(name, key), _kept().get(key)
-    try:
-        if entry and not program_keys.is_current(entry[1]):
-            entry = None
-    except ForeignError:
-        entry = None
-    entry = entry or (program_store.read(path) if path else None)
-    if entry is None:
-        value = build()
-        try:  # Only now, as tracing may have imported modules.
-            entry = value, program_keys.code_state()
-        except ForeignError:
-            return value
-        if path:
-            program_store.write(path, *entry)
-    _keep(key, entry)
-    return entry[0]
+def _found_or_built(
+    name: str, key: str | None, begin: Callable[[], Any], finish: Callable[[Any], Any]
+) -> Future:
+    """`begin` runs in this thread, under its modes of JAX, and `finish` perhaps in another."""
+    if key and (found := _found(name, key)):
+        return found
+    begun, state = begin(), None
+    with contextlib.suppress(ForeignError):  # Only now, as tracing may have imported modules.
+        state = program_keys.code_state() if key else None
+    path = program_store.place_of(name, key) if key else None
+
+    def finish_and_store() -> Any:
+        value = finish(begun)
+        if path and state:
+            program_store.write(path, value, state)
+        return value
+
+    # An accelerator's compiler times its kernels, and a cluster's must keep to one order.
+    in_turn = jax.default_backend() != "cpu" or jax.process_count() > 1
+    future = _finished(finish_and_store()) if in_turn else _compilers.submit(finish_and_store)
+    if state:
+        _keep(key, (future, state))
+    return future
+
+
+def _found(name: str, key: str) -> Future | None:
+    future, state = _kept().get(key, (None, {}))
+    with contextlib.suppress(ForeignError):
+        if future and not _has_failed(future) and program_keys.is_current(state):
+            _keep(key, (future, state))
+            return future
+    if not ((path := program_store.place_of(name, key)) and (entry := program_store.read(path))):
+        return None
+    _keep(key, (future := _finished(entry[0]), entry[1]))
+    return future
+
+
+def _finished(value: Any) -> Future:
+    future: Future = Future()
+    future.set_result(value)
+    return future
+
+
+def _has_failed(future: Future) -> bool:
+    return future.done() and future.exception() is not None
 
 
 def _keep(key: Any, value: Any) -> None:

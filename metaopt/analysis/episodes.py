@@ -173,7 +173,7 @@ def discounted_mean(env: Environment, decisions: Distribution, by_action: Array)
     return means * discounts(env.spec.discount, len(means))
 
 
-@functools.partial(programs.jit, static=1)
+@functools.partial(programs.Jitted, static=1)
 def play_batch(env: Environment, policy: Policy, keys: Key) -> Episode:
     return jax.vmap(lambda key: play(env, policy, key))(keys)
 
@@ -205,7 +205,7 @@ def episode_keys(key: Key, count: int, first: int = 0) -> Key:
     return _numbered_keys(count, key, first)
 
 
-@functools.partial(programs.jit, static=1)
+@functools.partial(programs.Jitted, static=1)
 def _numbered_keys(count: int, key: Key, first: int) -> Key:
     return jax.vmap(jax.random.fold_in, (None, 0))(key, first + jnp.arange(count))
 

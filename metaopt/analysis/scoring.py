@@ -321,7 +321,7 @@ def _is_same(agent: Any, optimal: Policy) -> bool:
     return agent is optimal or fingerprint(agent) == fingerprint(optimal)
 
 
-@functools.partial(programs.jit, static=2)
+@functools.partial(programs.Jitted, static=2)
 def _judge(
     env: Environment, trust: Trust | None, judges: dict[str, Policy], played: Episode, keys: Key
 ) -> dict[str, Array]:

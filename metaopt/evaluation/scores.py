@@ -297,7 +297,7 @@ def _mean_return(returns: Any) -> Numbers:
     return dict(zip(("return", "return_stderr"), mean_of(returns), strict=True))
 
 
-@functools.partial(programs.jit, static=1)
+@functools.partial(programs.Jitted, static=1)
 def _greedy_returns(env: Environment, policy: Policy, keys: Key) -> tuple[Array, Array, Array]:
     """Each episode's return, the steps that it lost by diverging, and its lowest reward."""
 

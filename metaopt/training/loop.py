@@ -13,13 +13,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from metaopt._utils.keys import Purpose, key_for
 from metaopt.config.experiment import LogConfig
 from metaopt.runs import added_steps, checkpoints, locks, metric_log, named_arrays, snapshots
 from metaopt.runs.checkpoints import Checkpoint
 from metaopt.runs.metric_log import Row, Sums
 from metaopt.training import hosts, signals, warm_start
-from metaopt.training.monitor import GapMeter
+from metaopt.training.monitor import monitor_for
 from metaopt.training.progress import Health, Progress
 from metaopt.training.seeds import MAX_CHUNK, SeedGroup, finite_seeds
 from metaopt.types import Params
@@ -114,13 +113,9 @@ class TrainingLoop:
         verb = "Starting" if fresh else f"Resuming at step {self.step:,}:"
         _LOG.info("%s %s seed(s) on %s.", verb, self.config.seeds, where)
         metric_log.rewrite(self.folder, self.rows)  # Later rows will be written again.
-        key = key_for(self.plan.first_seed, Purpose.MONITOR)
-        self.meter = GapMeter.create(self.group.env, key, self.config.log.monitor_episodes)
-        if self.meter:
-            unsharded = dataclasses.replace(self.config, shards=1)
-            local = SeedGroup(unsharded, self.group.env, jax.local_devices())
-            self.measure_gaps = local.for_each_policy(GapMeter.means)
-        elif self.config.log.monitor_episodes and "log.monitor_episodes" in self.config.chosen:
+        self.monitor = monitor_for(self.group, self.plan.first_seed)
+        wanted = self.config.log.monitor_episodes and "log.monitor_episodes" in self.config.chosen
+        if wanted and not self.monitor:
             _LOG.warning("log.monitor_episodes has no effect: this task has no optimal agent.")
 
     def _start(self, params: Params) -> None:
@@ -176,10 +171,9 @@ class TrainingLoop:
         self.sums, self.alive = Sums(), self.alive & finite
 
     def _rows(self, params: named_arrays.Named, finite: np.ndarray) -> list[Row]:
-        gaps = []
-        if self.meter:
-            typed = named_arrays.from_named(params, self.group.param_shapes)
-            gaps = self.measure_gaps(self.meter, typed).tolist()
+        gaps: list[dict[str, float]] = [{}] * self.config.seeds
+        if self.monitor:
+            gaps = self.monitor(named_arrays.from_named(params, self.group.param_shapes))
         rows = []
         for index in np.flatnonzero(self.alive).tolist():
             row: Row = {"seed": self.config.seed + index, "step": self.step, "update": self.update}
@@ -187,8 +181,7 @@ class TrainingLoop:
                 _LOG.warning("Seed %s turned NaN by step %s.", row["seed"], f"{self.step:,}")
                 rows.append(row | {"nan": 1})
                 continue
-            measured = {} if not self.meter else self.meter.named(gaps[index])
-            rows.append(row | measured | self.sums.values(index))
+            rows.append(row | gaps[index] | self.sums.values(index))
         return rows
 
     def _call_back(self, rows: list[Row]) -> None:

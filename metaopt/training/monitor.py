@@ -1,19 +1,22 @@
 """The gap on held-out episodes, which the runner logs as training goes."""
 
-from collections.abc import Sequence
+import dataclasses
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from flax import struct
 
+from metaopt._utils.keys import Purpose, key_for
 from metaopt.analysis.divergence import Charge
 from metaopt.analysis.episodes import play
 from metaopt.analysis.gap import charge_ahead, gaps_of
 from metaopt.analysis.measures import Measure
 from metaopt.bayes.optimum import optimum_of
 from metaopt.capabilities import Capabilities
-from metaopt.types import Array, Environment, Key, Policy
+from metaopt.training.seeds import SeedGroup
+from metaopt.types import Array, Environment, Key, Params, Policy
 
 
 class GapMeter(struct.PyTreeNode):
@@ -65,3 +68,15 @@ class GapMeter(struct.PyTreeNode):
 
 
 _means = jax.jit(GapMeter.means)
+
+
+def monitor_for(
+    group: SeedGroup, first_seed: int
+) -> Callable[[Params], list[dict[str, float]]] | None:
+    """The function from all seeds' parameters to what each logs. It starts to compile at once."""
+    config, key = group.experiment, key_for(first_seed, Purpose.MONITOR)
+    if (meter := GapMeter.create(group.env, key, config.log.monitor_episodes)) is None:
+        return None
+    local = SeedGroup(dataclasses.replace(config, shards=1), group.env, jax.local_devices())
+    means = local.for_each_policy(GapMeter.means, meter, group.param_shapes)
+    return lambda params: [meter.named(own) for own in means(params).tolist()]

@@ -30,6 +30,7 @@ from metaopt.runs.metric_log import Row
 from metaopt.runs.run import Run, env_on
 from metaopt.training import hosts, warm_start
 from metaopt.training.loop import Plan, TrainingLoop, milestones
+from metaopt.training.monitor import monitor_for
 from metaopt.training.remote import RemoteCopy
 from metaopt.training.seeds import SeedGroup
 from metaopt.types import Environment, Params
@@ -280,7 +281,7 @@ class _Trainer:
         if longer and checkpoint:
             added_steps.require_whole_replay(self.path, checkpoint.state, group.state_shapes)
         if longer or not finished:
-            _compile(group)
+            _compile(group, with_init=False)
         while run.experiment.seeds < config.seeds:
             run, checkpoint = self._add_seeds(run, checkpoint, config.seeds)
         run = self._rewrite_manifest(run, config, group.total_steps)
@@ -359,9 +360,12 @@ class _Trainer:
         )
 
 
-def _compile(group: SeedGroup) -> None:
+def _compile(group: SeedGroup, with_init: bool = True) -> None:
     if hosts.is_leader():
         _LOG.info("Compiling %s.", group.experiment.name)
+    group.start_compiling(with_init)
+    if group.is_reusable:  # The loop will find this program too.
+        monitor_for(group, group.experiment.seed)
     group.check_memory()
 
 

@@ -7,6 +7,7 @@ multiple of the devices. Off the devices, the padding is dropped.
 import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future
 from typing import Any
 
 import jax
@@ -14,10 +15,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from metaopt._utils import programs
+from metaopt._utils import compiler, programs
 from metaopt._utils.checks import UsageError
-from metaopt._utils.hardware import memory_bytes
+from metaopt._utils.hardware import memory_bytes, on_cpu
 from metaopt._utils.keys import Purpose, key_for
+from metaopt._utils.program_store import Program
 from metaopt.config.experiment import Experiment
 from metaopt.learners.base import Shards
 from metaopt.runs import named_arrays
@@ -87,13 +89,13 @@ class SeedGroup:
         return programs.reused("state", self._about, lambda: self._traced_init.out_info)
 
     @functools.cached_property
-    def _init(self) -> Any:
-        return programs.compiled("init", self._about, lambda: self._traced_init.lower())
+    def _init(self) -> "Future[Program]":
+        options = compiler.run_once_options() if on_cpu() else {}
+        return programs.compiling("init", self._about, lambda: self._traced_init.lower(), **options)
 
     @functools.cached_property
-    def _advance(self) -> Any:
-        """Compiled ahead of its first use, so that its need of memory can be checked."""
-        return programs.compiled("chunk", self._about, lambda: self.traced_chunk().lower())
+    def _advance(self) -> "Future[Program]":
+        return programs.compiling("chunk", self._about, lambda: self.traced_chunk().lower())
 
     def traced_chunk(self) -> jax.stages.Traced:
         """The program that `advance` runs, before it is lowered for any platform."""
@@ -133,11 +135,15 @@ class SeedGroup:
             return [inputs[id(variable)] for variable in program.outvars]
         return None
 
-    def check_memory(self) -> None:
-        """Refuse a run that cannot fit: first by its state, then by its compiled update."""
+    @property
+    def _gigabytes(self) -> float:
         device = jax.local_devices()[0]
         pools = self._hosts if device.platform == "cpu" else self.mesh.size
-        limit = (memory_bytes(device) or math.inf) * pools / 1e9
+        return (memory_bytes(device) or math.inf) * pools / 1e9
+
+    def start_compiling(self, with_init: bool) -> None:
+        """Its programs compile side by side, unless the state alone cannot fit."""
+        limit = self._gigabytes
         sizes = {
             jax.tree_util.keystr(path, simple=True, separator="."): x.size * x.dtype.itemsize / 1e9
             for path, x in jax.tree.leaves_with_path(self.state_shapes)
@@ -149,7 +155,12 @@ class SeedGroup:
                 f"GB, and training holds two copies, but there are {limit:,.1f} GB of memory. "
                 f"Its largest part is {largest}, at {sizes[largest]:,.1f} GB."
             )
-        if (usage := self._advance.memory_analysis()) is None:
+        _ = self._advance, with_init and self._init
+
+    def check_memory(self) -> None:
+        """Refuse a run whose compiled update cannot fit."""
+        limit = self._gigabytes
+        if (usage := self._advance.result().compiled.memory_analysis()) is None:
             return
         held = usage.argument_size_in_bytes + usage.output_size_in_bytes - usage.alias_size_in_bytes
         exchanged = hosts.EXCHANGE_BYTES if self._hosts > 1 else 0
@@ -163,7 +174,7 @@ class SeedGroup:
             )
 
     def init(self) -> State:
-        return self._init(self._members)
+        return self._init.result().compiled(self._members)
 
     def advance(
         self, state: State, start: int, count: int, alive: np.ndarray
@@ -175,7 +186,8 @@ class SeedGroup:
             or [seeds, count, 1] for a tally.
         """
         active = self._place(np.append(alive, np.zeros(self._slots - len(alive), bool)), _BY_SLOT)
-        state, rows = self._advance(state, self._members, active, np.int32(start), np.int32(count))
+        chunk = self._advance.result().compiled
+        state, rows = chunk(state, self._members, active, np.int32(start), np.int32(count))
         return state, {name: x[:, :, :count].sum(1) for name, x in self.fetch(rows).items()}
 
     def fetch(self, tree: Any) -> Any:
@@ -199,22 +211,31 @@ class SeedGroup:
             return self._over_shards(learner.params, state)
 
         program = self._sharded(per_seed, (_BY_SHARD, _BY_SLOT))
-        return programs.jit(program, about=("params", self._about))
+        return programs.Jitted(program, about=("params", self._about))
 
-    def for_each_policy(self, measure: Callable[[Any, Policy], Array]) -> Callable:
-        """`measure(tool, policy)` for all seeds in one call, as a function of (tool, params)."""
+    @property
+    def is_reusable(self) -> bool:
+        """Whether an equal group would find the programs of this one."""
+        return programs.is_reusable(self._about)
+
+    def for_each_policy(
+        self, measure: Callable[[Any, Policy], Array], tool: Any, shapes: Params
+    ) -> Callable[[Params], np.ndarray]:
+        """`measure(tool, policy)` for all seeds in one call, as a function of their parameters."""
 
         def per_seed(params: Params, member: tuple[Array, dict], tool: Any) -> Array:
             agent = self.experiment.make_learner(self.env, self._shards, member[1]).agent
             return measure(tool, Policy(agent, params))[None]
 
         sharded = self._sharded(per_seed, (_BY_SLOT, _BY_SLOT), 1)
-        program = programs.jit(sharded, about=(measure, self._about))
+        program = programs.Jitted(sharded, about=(measure, self._about))
 
-        def call(tool: Any, params: Params) -> np.ndarray:
-            return self.fetch(program(self._place(params, _BY_SLOT), self._members, tool))[:, 0]
+        def arguments(params: Params) -> tuple[Any, ...]:
+            return self._place(params, _BY_SLOT), self._members, tool
 
-        return call
+        if self.is_reusable:
+            program.start(*arguments(jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes)))
+        return lambda params: self.fetch(program(*arguments(params)))[:, 0]
 
     def restore(self, host_state: State) -> State:
         return self._place(host_state, _BY_SHARD)

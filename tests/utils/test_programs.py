@@ -185,7 +185,7 @@ def test_a_program_that_came_from_jaxs_own_cache_is_stored_whole(folder):
         def wave(x):
             return jnp.sin(x).sum() + 1
 
-        return programs.jit(wave, about=about)(np.ones(3, np.float32))
+        return programs.Jitted(wave, about=about)(np.ones(3, np.float32))
 
     before = jax.config.values["jax_persistent_cache_min_compile_time_secs"]
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.0)
@@ -208,7 +208,7 @@ def test_a_stored_program_calls_its_own_physics(folder):
 
     scene = metaopt.make_env("hopper", backend="native").physics.scene
     moon = dataclasses.replace(scene, model=scene.model_with({"gravity": [0, 0, -1.62]}))
-    qpos, stored = np.float32(scene.model.qpos0), programs.jit(fall, 1, about="fall")
+    qpos, stored = np.float32(scene.model.qpos0), programs.Jitted(fall, 1, about="fall")
     first = [stored(NativePhysics(x), qpos) for x in (scene, moon)]
     np.testing.assert_allclose([x[1] for x in first], [-9.81 * 0.008, -1.62 * 0.008], rtol=1e-4)
     moon.model.opt.gravity[2] = 0  # It must not reach the program that was made from it.

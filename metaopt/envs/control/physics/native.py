@@ -7,9 +7,11 @@ is a pure function and a resumed run is exact.
 import collections
 import contextlib
 import copy
+import ctypes
 import functools
 import math
 from collections.abc import Callable
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -42,6 +44,7 @@ class NativePhysics(Physics):
 
     def __init__(self, scene: Scene) -> None:
         scene.refuse_sleep()
+        _stop_profiler()
         super().__init__(scene)
         ends = np.cumsum([math.prod(shape) for shape in self._shapes.values()]).tolist()
         self._columns = dict(zip(self._shapes, map(slice, [0, *ends], ends), strict=False))
@@ -158,6 +161,18 @@ class _Simulations:
             mujoco.mj_rnePostConstraint(self._scene.model, data)
             for values, columns in fields:
                 packed[index, columns] = values
+
+
+@functools.cache
+def _stop_profiler() -> None:
+    """The bindings have MuJoCo time each stage of a step, which takes a fifth of the step.
+
+    They offer no way to turn that off. It is process-wide, and `MjData.timer` then stays at 0.
+    """
+    if mujoco.get_mjcb_time() is None:  # Otherwise the user wants the times.
+        for library in Path(mujoco.__file__).parent.glob("libmujoco*"):
+            with contextlib.suppress(OSError, ValueError):
+                ctypes.c_void_p.in_dll(ctypes.CDLL(str(library)), "mjcb_time").value = None
 
 
 def _threads_per_device() -> int:
