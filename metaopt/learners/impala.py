@@ -16,6 +16,7 @@ from metaopt.agents.network import NetworkAgent
 from metaopt.learners.base import Discount, NetworkLearner, check_discount
 from metaopt.learners.experience import Experience, cut_into_chunks, episode_metrics, join_chunks
 from metaopt.learners.optimiser import ScheduledConfig, interpolated
+from metaopt.learners.reward_scale import RewardScale
 from metaopt.losses.returns import vtrace
 from metaopt.types import (
     Array,
@@ -37,7 +38,10 @@ class ImpalaConfig(ScheduledConfig):
     """The defaults are section B.2 of Mikulik et al.'s supplement.
 
     Attributes:
-        batch_size, unroll_length: The number of actors, and their steps in each update.
+        batch_size: The number of actors, each of which adds one trajectory to an update.
+        unroll_length: The number of steps that gradients flow back through.
+        return_length: A trajectory has as many unrolls as it takes to cover this many steps. Its
+            returns run on across them, and bootstrap from the critic only at its end.
         actor_lag: How many updates old the actors' parameters are.
         discount, trace_decay: γ, which by default is the task's, and V-trace's λ.
         entropy_cost, value_cost: The weights of the entropy bonus and of half the squared value
@@ -46,8 +50,7 @@ class ImpalaConfig(ScheduledConfig):
             multiplies `entropy_cost` and divides the logits.
         centre_rewards: Subtract the batch's mean reward. It is turned off where actions can end an
             episode, as it would change the best policy.
-        return_length: A trajectory has as many unrolls as it takes to cover this many steps. Its
-            returns run on across them, and bootstrap from the critic only at its end.
+        scale_rewards: Divide rewards by the running standard deviation of the discounted return.
     """
 
     batch_size: int = 16
@@ -60,6 +63,7 @@ class ImpalaConfig(ScheduledConfig):
     entropy_cost: float = 0.003
     final_temperature: float | None = None
     centre_rewards: bool = False
+    scale_rewards: bool = False
     value_cost: float = 0.48
 
     def __post_init__(self) -> None:
@@ -89,6 +93,7 @@ class ImpalaState(NamedTuple):
     actors: rollout.Actor
     past_params: Params  # A ring of the last `actor_lag` parameters, or None.
     update: Array
+    scale: RewardScale | None
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -116,7 +121,8 @@ class Impala(NetworkLearner[ImpalaConfig]):
         lag = self.config.actor_lag
         past = jax.vmap(lambda: params, axis_size=lag)() if lag else None
         optimiser = self.optimiser.init(params)
-        return ImpalaState(params, optimiser, actors, past, jnp.zeros((), jnp.int32))
+        scale = RewardScale.empty(actors) if self.config.scale_rewards else None
+        return ImpalaState(params, optimiser, actors, past, jnp.zeros((), jnp.int32), scale)
 
     def step(self, key: Key, state: ImpalaState) -> tuple[ImpalaState, Metrics]:
         config = self.config
@@ -130,12 +136,17 @@ class Impala(NetworkLearner[ImpalaConfig]):
             config.unroll_length,
             lambda step: step.memory if self.env.spec.truncates else None,
         )
+        if scale := state.scale:
+            scale = scale.updated(transitions, self.discount_of(config.discount), self.shards)
+            timestep = transitions.timestep
+            scaled = timestep._replace(reward=timestep.reward / scale.returns.std)
+            transitions = transitions._replace(timestep=scaled)
         entropy_cost = config.entropy_cost * self._temperature(state)
         gradients, metrics = jax.grad(self.loss, has_aux=True)(
             state.params, memories, transitions, entropy_cost
         )
         params, optimiser = self.update_network(state, gradients, transitions.percept.observation)
-        after = ImpalaState(params, optimiser, actors, past, state.update + 1)
+        after = ImpalaState(params, optimiser, actors, past, state.update + 1, scale)
         if config.final_temperature is not None:
             cooling = self._temperature(state) / self._temperature(after)
             after = after._replace(params=self.agent.with_scaled_logits(params, cooling))

@@ -17,12 +17,12 @@ import jax.numpy as jnp
 from metaopt import rollout
 from metaopt._utils import checks
 from metaopt.agents.actor_critic import actor_critic
-from metaopt.agents.inputs import Moments
 from metaopt.agents.network import NetworkAgent
 from metaopt.learners.auxiliary import Auxiliary, Outcome, SeparatelyClipped
 from metaopt.learners.base import BaseLearner, Discount, check_discount
 from metaopt.learners.experience import Experience, Features, collect_features, episode_metrics
 from metaopt.learners.optimiser import Optimiser, OptimiserConfig
+from metaopt.learners.reward_scale import RewardScale
 from metaopt.networks.config import NetworkConfig
 from metaopt.networks.layers import ranked_like
 from metaopt.types import Array, Box, Environment, Key, Memory, Metrics, Params, State
@@ -56,12 +56,6 @@ class OnPolicyConfig(OptimiserConfig):
         checks.count(num_envs=self.num_envs, unroll_length=self.unroll_length)
         check_discount(self.discount)
         checks.positive(learning_rate=self.learning_rate, max_gradient_norm=self.max_gradient_norm)
-
-
-class RewardScale(NamedTuple):
-    rewards: Moments
-    returns: Moments
-    running_return: Array
 
 
 class OnPolicyState(NamedTuple):
@@ -140,7 +134,7 @@ class OnPolicyLearner(BaseLearner[NetworkConfig, Config]):
                 auxiliary_key, self.agent, self.agent.information_state(features)
             )
         actors = self.fresh_actors(self.shards.own(actors_key))
-        scale = RewardScale(Moments.empty(), Moments.empty(), jnp.zeros_like(actors.episode_return))
+        scale = RewardScale.empty(actors)
         optimiser = self.optimiser.init(params)
         return OnPolicyState(params, optimiser, actors, scale, jnp.zeros((), jnp.int32))
 
@@ -256,19 +250,7 @@ class OnPolicyLearner(BaseLearner[NetworkConfig, Config]):
         reward = transitions.timestep.reward
         if not self.config.scale_rewards:
             return reward, scale
-
-        def accumulate(running: Array, step: tuple[Array, Array]) -> tuple[Array, Array]:
-            reward, first = step
-            running = jnp.where(first, 0.0, self.discount * running) + reward
-            return running, running
-
-        steps = reward, transitions.percept.first
-        running, returns = jax.lax.scan(accumulate, scale.running_return, steps)
-        scale = RewardScale(
-            scale.rewards.updated(reward, self.shards.mean),
-            scale.returns.updated(returns, self.shards.mean),
-            running,
-        )
+        scale = scale.updated(transitions, self.discount, self.shards)
         scaled = reward / scale.returns.std
         if self.config.clip_rewards:
             scaled = jnp.clip(scaled, -_SCALED_REWARD_LIMIT, _SCALED_REWARD_LIMIT)

@@ -22,7 +22,7 @@ DECAY_EXPONENTS = {"auxiliary": 0.6, "critic": 0.7, "policy": 0.8}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class PolicyGradientConfig(OnPolicyConfig):
+class TimescalesConfig(OnPolicyConfig):
     """The settings of the two learners whose convergence Patil et al. analyse.
 
     Attributes:
@@ -38,13 +38,29 @@ class PolicyGradientConfig(OnPolicyConfig):
         super().__post_init__()
         checks.positive(decay_updates=self.decay_updates)
 
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class PolicyGradientConfig(TimescalesConfig):
+    """REINFORCE, which has no critic.
+
+    Attributes:
+        baseline: Subtract from each step's return its mean over the environments.
+    """
+
+    baseline: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.baseline and self.num_envs < 2:
+            raise checks.UsageError("A baseline needs learner.num_envs of 2 or more.")
+
     def idle_settings(self, spec: Spec, swept: Collection[str]) -> Iterator[Idle]:
         yield from super().idle_settings(spec, swept)
         yield Idle("network.critic_memory", "this learner has no critic")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class ActorCriticConfig(PolicyGradientConfig):
+class ActorCriticConfig(TimescalesConfig):
     """The critic minimises the smooth L1 loss.
 
     Attributes:
@@ -59,12 +75,9 @@ class ActorCriticConfig(PolicyGradientConfig):
         super().__post_init__()
         checks.positive(critic_learning_rate=self.critic_learning_rate)
 
-    def idle_settings(self, spec: Spec, swept: Collection[str]) -> Iterator[Idle]:
-        return OnPolicyConfig.idle_settings(self, spec, swept)  # This one has a critic.
-
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class _OneStepPerRollout(OnPolicyLearner[PolicyGradientConfig]):
+class _OneStepPerRollout(OnPolicyLearner[TimescalesConfig]):
     """One gradient step on each rollout, backpropagated through all of it."""
 
     def policy_loss(
@@ -94,7 +107,9 @@ class _OneStepPerRollout(OnPolicyLearner[PolicyGradientConfig]):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class PolicyGradient(_OneStepPerRollout):
-    """Section 4.2: Monte Carlo returns with no baseline, on rollouts from fresh start states."""
+    """Section 4.2: Monte Carlo returns, on rollouts from fresh start states."""
+
+    config: PolicyGradientConfig
 
     @property
     def policy_groups(self) -> Mapping[str, tuple[str, ...]]:
@@ -113,6 +128,8 @@ class PolicyGradient(_OneStepPerRollout):
         weights = jax.vmap(score_weights, in_axes=(1, 1, None), out_axes=1)(
             reward, transitions.timestep.last, self.discount
         )
+        if self.config.baseline:
+            weights -= self.shards.mean(weights.mean(1, keepdims=True))
         decision = self.agent.decision(params, features)
         total = (weights * decision.log_prob(transitions.action)).sum()
         episodes = transitions.percept.first.sum().astype(total.dtype)

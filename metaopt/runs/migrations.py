@@ -29,6 +29,11 @@ def _transformer_heads(flat: Settings) -> Settings:
     return {"network.heads": math.gcd(flat["network.width"], 4)}
 
 
+_TIMESCALES: Settings = {
+    "steps": 500_000,
+    "network": {"width": 256, "head_width": 32, "activation": "tanh"},
+    "learner": {"discount": 0.99, "learning_rate": 3.5e-4, "decay_updates": 1000.0},
+}
 # The settings that tell a recipe's runs, and the values that it had until it was mended.
 _MENDED: tuple[tuple[Settings, Settings], ...] = (
     (
@@ -36,6 +41,25 @@ _MENDED: tuple[tuple[Settings, Settings], ...] = (
         {"steps": 30_000, "learner": {"free_nats": 3.0, "kl_weight": 1.0}},
     ),
     ({"learner.kind": "impala"}, {"learner": {"return_length": 1, "schedule": "constant"}}),
+    (
+        {"learner.kind": "impala", "network.scale_actions": True},
+        {
+            "steps": 500_000,
+            "network": {"activation": "tanh"},
+            "learner": {
+                **{"batch_size": 8, "unroll_length": 20, "discount": 0.9},
+                **{"scale_rewards": False, "value_cost": 0.05},
+            },
+        },
+    ),
+    ({"learner.kind": "policy_gradient"}, _TIMESCALES),
+    ({"learner.kind": "policy_gradient"}, {"learner": {"num_envs": 2, "baseline": False}}),
+    ({"learner.kind": "policy_gradient"}, {"learner": {"num_envs": 10}}),
+    ({"learner.kind": "actor_critic"}, _TIMESCALES),
+    (
+        {"learner.kind": "actor_critic"},
+        {"learner": {"num_envs": 16, "unroll_length": 16, "critic_learning_rate": 7e-4}},
+    ),
     (
         {"learner.kind": "planet"},
         {"learner": {"free_nats": 3.0, "kl_weight": 1.0, "horizon": 12, "rounds": 3}},
