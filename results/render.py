@@ -3,7 +3,6 @@
 A table stands between `<!-- generated: NAME -->` and `<!-- end -->`.
 """
 
-import functools
 import json
 import re
 from collections.abc import Callable
@@ -49,10 +48,8 @@ TABLES: dict[str, Callable[[], str]] = {
     "control_ablations": tables.ablations,
     "control_variants": lambda: tables.side_by_side("control_variants", ["half_cheetah", "hopper"]),
     "baselines": lambda: tables.every_run("baseline_checks", "control_world_models"),
-    **{
-        study: functools.partial(tables.every_run, study)
-        for study in ("control_checks", "control_mjx", "gymnasium")
-    },
+    "recipe_checks": lambda: tables.every_run("gymnasium", "control_checks", "recipe_checks"),
+    "bandit_returns": lambda: tables.every_run("bandit_returns"),
     "memory_gaps": memory_tables.gaps,
     "precision": memory_tables.precision,
     "pomdp_gaps": belief_tables.pomdp_gaps,

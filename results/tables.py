@@ -49,12 +49,6 @@ def _mean_and_seeds(record: Record | None) -> str:
     return f"**{_number(values.mean())}**{each}"
 
 
-def _device(record: Record | None) -> str:
-    if record is None:
-        return ""
-    return "CPU" if record["device"]["platform"] == "cpu" else record["device"]["kind"].split()[1]
-
-
 def _by_name(study: str) -> dict[str, Record]:
     """By experiment, and by label too where a run has one of its own."""
     return {_title(member).replace("`", ""): record for member, record in records(study)}
@@ -168,5 +162,11 @@ def every_run(*studies: str) -> str:
         stored = {member.folder: record for member, record in records(study)}
         for member in load_study(study).members:
             record, steps = stored.get(member.folder), f"{member.experiment.steps:,}"
-            rows.append([_title(member), steps, _mean_and_seeds(record), _device(record)])
-    return markdown(["Experiment", "Steps", "Mean (each seed)", "Ran on"], rows)
+            rows.append([_title(member), steps, _mean_and_seeds(record), _random_play(record)])
+    return markdown(["Experiment", "Steps", "Mean (each seed)", "Random actions"], rows)
+
+
+def _random_play(record: Record | None) -> str:
+    results = record["results"] if record else {}
+    found = results.get("references", {}).get("random")
+    return _number(found[results["measure"]]) if found else ""

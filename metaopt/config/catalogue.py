@@ -31,7 +31,7 @@ PINNED = _IN_WHEEL if _IN_WHEEL.is_dir() else PACKAGE.parent / "experiments"
 ExperimentLike = Experiment | str | os.PathLike[str]
 
 # The recipe to start from is the first of these that a task has.
-_FIRST_CHOICES = ("fast", "ais_fast", "ppo_discrete", "ppo_continuous", "ais", "ais_pg")
+_FIRST_CHOICES = ("fast", "ppo_fast", "ppo_discrete", "ppo_continuous", "ais", "ais_pg")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

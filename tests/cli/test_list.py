@@ -16,4 +16,4 @@ def test_each_family_shows_its_experiments_and_where_to_start():
             starts[task] = first
             shown |= {f"{task}/{recipe}" for recipe in (first, *others)}
     assert shown == set(data["experiments"])
-    assert [starts[task] for task in ("tiger", "hopper", "toy")] == ["fast", "ais_fast", "ais"]
+    assert [starts[task] for task in ("tiger", "hopper", "toy")] == ["fast", "ppo_fast", "ais"]

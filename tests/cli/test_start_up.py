@@ -28,7 +28,7 @@ finally:
         ("--help", 0, "usage: metaopt"),
         ("trian", 2, "Did you mean train"),
         ("train --experiment=bernouli_uniform/fast --workdir=x", 2, "mean bernoulli_uniform/fast"),
-        ("train --experiment=hopper/debug --workdir=x", 2, "hopper/ais_fast. Give it as --preset="),
+        ("train --experiment=hopper/debug --workdir=x", 2, "hopper/ppo_fast. Give it as --preset="),
         ("train --experiment=hopper/ais --workdir=x --preset=debgu", 2, "Did you mean debug"),
         ("train --experimnet=x", 2, "Did you mean --experiment"),
         ("study --name=all_task --workdir=x", 2, "Did you mean all_tasks"),
