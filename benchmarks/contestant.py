@@ -10,6 +10,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
+from benchmarks.versions import environment_for
 from benchmarks.workloads import Entry
 from metaopt._utils.hardware import usable_cores
 
@@ -26,7 +27,7 @@ class Contestant:
             seeds = entry.arguments["seeds"]
             count = min(seeds, usable_cores())
             shares = [{"seeds": len(range(index, seeds, count))} for index in range(count)]
-        environment = os.environ | {
+        environment = (environment_for(entry.code) if entry.code else os.environ) | {
             "OMP_NUM_THREADS": str(usable_cores() // len(shares)),
             "JAX_ENABLE_COMPILATION_CACHE": "false",
             "XLA_PYTHON_CLIENT_PREALLOCATE": "false",  # Contestants share a GPU.
@@ -36,6 +37,7 @@ class Contestant:
                 [sys.executable, "-m", "benchmarks.worker", entry.builder, json.dumps(arguments)],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
+                cwd=entry.code,
                 env=environment,
                 text=True,
             )

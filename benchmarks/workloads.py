@@ -1,5 +1,6 @@
 """What is timed, beside what, and the ratio that we aim for."""
 
+from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 
@@ -10,6 +11,7 @@ class Entry(NamedTuple):
         builder: `module.function` in `benchmarks.sides`, which is called with `arguments`.
         arrangement: `one` process with all cores, or a process `per_core`, as far as `seeds` go.
         rival: False for a peer that is only shown, and that the ratio leaves out.
+        code: The checkout whose version runs, with its own flags. By default, this one.
     """
 
     label: str
@@ -17,6 +19,7 @@ class Entry(NamedTuple):
     arguments: dict[str, Any]
     arrangement: Literal["one", "per_core"] = "one"
     rival: bool = True
+    code: Path | None = None
 
 
 class Workload(NamedTuple):
