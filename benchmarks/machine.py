@@ -27,4 +27,12 @@ def describe() -> dict[str, Any]:
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
             versions[package] = importlib.metadata.version(package)
     hardware = {"platform": backend, "device": device, "processor": processor}
-    return hardware | {"cores": usable_cores(), "versions": versions}
+    return hardware | {"cores": usable_cores(), "versions": versions, "commit": _commit()}
+
+
+def _commit() -> str | None:
+    """None outside a git clone."""
+    with contextlib.suppress(OSError, subprocess.CalledProcessError):
+        asked = ["git", "-C", str(Path(__file__).parent), "rev-parse", "--short", "HEAD"]
+        return subprocess.check_output(asked, text=True, stderr=subprocess.DEVNULL).strip()
+    return None

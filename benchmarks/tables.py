@@ -17,10 +17,12 @@ def _rounded(value: float) -> str:
 def hardware(machine: dict[str, Any]) -> str:
     accelerator = "" if machine["device"] == "cpu" else f"One {machine['device']} and "
     versions = ", ".join(f"{name} {version}" for name, version in machine["versions"].items())
-    return f"{accelerator}{machine['cores']} cores ({machine['processor']}); {versions}."
+    cores = f"{machine['cores']} cores ({machine['processor']})"
+    commit = f" Timed at commit {machine['commit']}." if machine.get("commit") else ""
+    return f"{accelerator}{cores}; {versions}.{commit}"
 
 
-def peers_table(results: dict[str, Any]) -> str:
+def peers_table(results: dict[str, Any], targets: bool = True) -> str:
     ceiling, rows = results["matrix_product_rate"], []
     for name, workload in results["workloads"].items():
         ours, peers = workload["ours"], workload["peers"]
@@ -50,7 +52,7 @@ def peers_table(results: dict[str, Any]) -> str:
     header += ["Set-up, s", "Host memory, GB", "Share of peak matmul FLOP/s"]
     peak = f"One large matrix product runs at {_rounded(ceiling / 1e9)} GFLOP/s."
     about = f"{hardware(results['machine'])} {peak}"
-    return f"{markdown(header, rows)}\n\n{about}"
+    return f"{_with_targets(header, rows, targets)}\n\n{about}"
 
 
 def checks_table(results: dict[str, Any]) -> str:
@@ -64,19 +66,26 @@ def checks_table(results: dict[str, Any]) -> str:
     return f"{table}\n\n{hardware(results['machine'])}"
 
 
-def commands_table(results: dict[str, Any]) -> str:
+def commands_table(results: dict[str, Any], targets: bool = False) -> str:
     rows = []
-    for name, command in results["commands"].items():
+    for command in results["commands"]:
         ours, base = (statistics.median(command[side]) for side in ("ours", "base"))
-        target = f"{command['target']:g}" + ("" if ours / base <= command["target"] else ", missed")
-        rows.append([name, f"{ours:.2f}", f"{base:.2f}", f"**{ours / base:.2f}**", target])
-    header = ["Command", "Seconds", f"At {results['base']}", "Share", "Target"]
-    rates, wanted = results["steady"], results["steady"]["target"]
-    ours, peer = statistics.median(rates["ours"]), statistics.median(rates["peer"])
-    steady = (
-        f"A whole `train` command on `bernoulli_uniform/paper` with 10 seeds runs at a steady "
-        f"{_rounded(ours)} steps a second, and PyTorch at {_rounded(peer)}. That is "
-        f"**{ours / peer:.2f}×**, {'and' if ours / peer >= wanted else 'where'} the target is "
-        f"{wanted:g}×."
+        wanted, share = command["target"], ours / base
+        target = f"{wanted:g}" + ("" if share <= wanted else ", missed") if wanted else ""
+        seconds = [f"{x:.1f}" for x in (command["first"]["ours"], ours, base)]
+        rows.append([command["label"], *seconds, f"**{share:.2f}**", len(command["ours"]), target])
+    header = ["Command", "First, s", "Again, s", f"Again at {results['base']}, s", "Share"]
+    table = _with_targets([*header, "Repetitions", "Target"], rows, targets)
+    first, *later = results["search"]
+    search = (
+        f"In one Python process, `train` on `bernoulli_uniform/fast` logs its first row after "
+        f"{first:.1f} s. With another learning rate, it then takes at most **{max(later):.2f} s**."
     )
-    return f"{markdown(header, rows)}\n\n{steady}\n\n{hardware(results['machine'])}"
+    return f"{table}\n\n{search}\n\n{hardware(results['machine'])}"
+
+
+def _with_targets(header: list[str], rows: list[list[Any]], targets: bool) -> str:
+    """Targets are for whoever tunes the code, so the manual leaves their column out."""
+    shown = [index for index, name in enumerate(header) if targets or name != "Target"]
+    header, *lines = ([str(line[index]) for index in shown] for line in (header, *rows))
+    return markdown(header, lines)

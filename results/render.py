@@ -3,6 +3,7 @@
 A table stands between `<!-- generated: NAME -->` and `<!-- end -->`.
 """
 
+import functools
 import json
 import re
 from collections.abc import Callable
@@ -11,7 +12,7 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from benchmarks import memories
+from benchmarks import memories, steady, time_to_gap
 from benchmarks import tables as speed
 from manual import tables as reference
 from metaopt.reports import curves, grids, plotting
@@ -33,8 +34,9 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 _BLOCK = re.compile(r"(<!-- generated: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
 
-def _timings(name: str) -> dict[str, Any]:
-    return json.loads((ROOT / "benchmarks" / "measured" / f"{name}.json").read_text())
+def _timed(name: str, table: Callable[[dict[str, Any]], str]) -> Callable[[], str]:
+    path = ROOT / "benchmarks" / "measured" / f"{name}.json"
+    return lambda: table(json.loads(path.read_text())) if path.exists() else "It has not been run."
 
 
 TABLES: dict[str, Callable[[], str]] = {
@@ -65,13 +67,12 @@ TABLES: dict[str, Callable[[], str]] = {
     "lqg_fast": linear_tables.fast,
     "lqg_memories": linear_tables.memories,
     "lqg_correlations": linear_tables.correlations,
-    "speed_cpu": lambda: speed.peers_table(_timings("cpu")),
-    "speed_gymnasium": lambda: speed.peers_table(_timings("cpu_gymnasium")),
-    "speed_recurrent": lambda: speed.peers_table(_timings("cpu_recurrent")),
-    "speed_recurrent_more": lambda: speed.peers_table(_timings("cpu_recurrent_more")),
-    "speed_memories": lambda: memories.table(_timings("memories")),
-    "speed_gpu": lambda: speed.peers_table(_timings("gpu")),
-    "commands": lambda: speed.commands_table(_timings("commands")),
+    "speed_cpu": _timed("cpu", functools.partial(speed.peers_table, targets=False)),
+    "speed_gpu": _timed("gpu", functools.partial(speed.peers_table, targets=False)),
+    "speed_memories": _timed("memories", memories.table),
+    "speed_steady": _timed("steady", steady.table),
+    "time_to_gap": _timed("time_to_gap", time_to_gap.table),
+    "commands": _timed("commands", speed.commands_table),
 }
 FIGURES = {
     "all_tasks": structure.add_dissimilarities,

@@ -96,6 +96,19 @@ def write(path: Path, value: Any, state: dict[str, str]) -> None:
         _LOG.debug("%s is not stored: %r", path, error)
 
 
+def pickled(value: Any) -> bytes:
+    """Equal values give equal bytes, whichever of their parts are one object."""
+    content = io.BytesIO()
+    writer = _Writer(content)
+    writer.fast = True
+    writer.dump(value)
+    return content.getvalue()
+
+
+def unpickled(content: bytes) -> Any:
+    return _Reader(io.BytesIO(content)).load()
+
+
 def _stamps(files: Iterable[str]) -> dict[str, tuple[int, ...]]:
     stamps = {}
     for file in files:

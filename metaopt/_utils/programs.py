@@ -1,6 +1,7 @@
 """Trace and compile the package's own programs once, in a process and from one to the next."""
 
 import contextlib
+import dataclasses
 import functools
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -76,6 +77,24 @@ class Jitted:
             program = _found_or_built(name, key, lambda: flat.lower(*leaves), Program.of)
             _keep((self, signature), program)
         return program
+
+
+@functools.partial(jax.tree_util.register_dataclass, data_fields=["leaves"], meta_fields=["form"])
+@dataclasses.dataclass(frozen=True)
+class Sealed:
+    """A pytree that passes between stored programs without the import of its nodes' classes."""
+
+    leaves: list[Any]
+    form: Any
+
+    @classmethod
+    def of(cls, tree: Any) -> "Sealed":
+        leaves, form = jax.tree.flatten(tree)
+        return cls(leaves, program_store.pickled(form) if is_reusable(form) else form)
+
+    def opened(self) -> Any:
+        form = program_store.unpickled(self.form) if isinstance(self.form, bytes) else self.form
+        return jax.tree.unflatten(form, self.leaves)
 
 
 def _is_concrete(leaf: Any) -> bool:

@@ -178,6 +178,12 @@ def play_batch(env: Environment, policy: Policy, keys: Key) -> Episode:
     return jax.vmap(lambda key: play(env, policy, key))(keys)
 
 
+@functools.partial(programs.Jitted, static=1)
+def sealed_batch(env: Environment, policy: Policy, keys: Key) -> programs.Sealed:
+    """`play_batch` for another program. Importing distrax takes longer than most scores."""
+    return programs.Sealed.of(play_batch(env, policy, keys))
+
+
 class Batch(NamedTuple):
     """The episodes from number `first` on. Only `used` of the keys count."""
 

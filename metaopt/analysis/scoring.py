@@ -14,6 +14,7 @@ from metaopt._utils import checks, programs
 from metaopt._utils.checks import UsageError
 from metaopt._utils.fingerprints import fingerprint
 from metaopt._utils.keys import Purpose, key_for
+from metaopt._utils.programs import Sealed
 from metaopt._utils.subclasses import follows
 from metaopt.analysis import advantages, contradictions, divergence, gap, intervals, python_agents
 from metaopt.analysis.agent_checks import check_fit
@@ -24,7 +25,7 @@ from metaopt.analysis.episodes import (
     batches,
     discounts,
     episode_keys,
-    play_batch,
+    sealed_batch,
 )
 from metaopt.analysis.measures import Measure
 from metaopt.analysis.mistakes import Worst
@@ -219,7 +220,7 @@ class Scorer:
         parts, per_step = collections.defaultdict(list), RunningMean()
         judged = (
             (batch, played, _judge(self._env, self.trust, self._judges, played, batch.keys))
-            for batch, played in self.play(agent, batched)
+            for batch, played in self._play(agent, batched)
         )
         for batch, played, terms in _one_ahead(judged):
             found = {key: np.array(x, np.float64) for key, x in batch.kept(terms).items()}
@@ -230,7 +231,7 @@ class Scorer:
             if "gap" in found:
                 per_step.add(found["gap"])
                 if worst:
-                    worst.add(played, found["gap"], batch.first)
+                    worst.add(played.opened(), found["gap"], batch.first)
         samples = {key: np.concatenate(values) for key, values in parts.items()}
         self._check_optimum(name, samples)
         fields: dict[str, Any] = {"episode_gaps": samples.get("gap")}
@@ -254,20 +255,23 @@ class Scorer:
         return Result(**fields, diverged=int(np.sum(samples.get("diverged", 0))))
 
     def play(self, agent: Any, batched: bool) -> Iterator[tuple[Batch, Episode]]:
+        return ((batch, played.opened()) for batch, played in self._play(agent, batched))
+
+    def _play(self, agent: Any, batched: bool) -> Iterator[tuple[Batch, Sealed]]:
         env = self._env
         if batched:
             keys = episode_keys(self._key, self._episodes)
             whole = python_agents.ask(agent, env, keys, 0, batched=True)
         for batch in batches(self._key, self._episodes, env.spec.horizon):
             if isinstance(agent, Policy):
-                yield batch, play_batch(env, agent, batch.keys)
+                yield batch, sealed_batch(env, agent, batch.keys)
                 continue
             keys = batch.keys[: batch.used]
             if batched:
                 record = batch.kept(jax.tree.map(lambda x, start=batch.first: x[start:], whole))
             else:
                 record = python_agents.ask(agent, env, keys, batch.first, batched=False)
-            yield batch, python_agents.as_episodes(env, keys, record)
+            yield batch, Sealed.of(python_agents.as_episodes(env, keys, record))
 
     def _refuse_nan(self, found: dict[str, np.ndarray], first: int, name: str) -> None:
         invalid = np.isnan(found["total"])
@@ -323,7 +327,7 @@ def _is_same(agent: Any, optimal: Policy) -> bool:
 
 @functools.partial(programs.Jitted, static=2)
 def _judge(
-    env: Environment, trust: Trust | None, judges: dict[str, Policy], played: Episode, keys: Key
+    env: Environment, trust: Trust | None, judges: dict[str, Policy], played: Sealed, keys: Key
 ) -> dict[str, Array]:
     """Arrays [episode, time] or [episode]."""
 
@@ -340,4 +344,5 @@ def _judge(
             found |= contradictions.evidence(env, judges["gap"], episode, key)
         return found | {"total": episode.payoffs}
 
-    return jax.vmap(judge)(played, keys[: len(played.mask)])
+    episodes = played.opened()
+    return jax.vmap(judge)(episodes, keys[: len(episodes.mask)])
