@@ -3,13 +3,14 @@
 import textwrap
 
 import numpy as np
+from scipy import stats
 
-from metaopt.reports.groups import Group
+from metaopt.reports.groups import Group, by_task
 from results.records import groups
 
 
 def _number(value: float) -> str:
-    return np.format_float_positional(value, 2, fractional=False, trim="-")
+    return f"{value:#.2g}".rstrip(".")
 
 
 def _span(values: list[float]) -> str:
@@ -40,8 +41,8 @@ def _bandits() -> str:
             ratios[group.task.split("_")[1]].append(_gap(group) / _reference(group, "gittins"))
     assert max(ratios["bernoulli"]) < 1 <= min(ratios["gaussian"])
     return (
-        "**They beat the Gittins index player on Bernoulli bandits, but not on Gaussian ones.** "
-        f"Their gap is {_span(ratios['bernoulli'])} times that player's on the former, and "
+        "**Bandit agents beat the Gittins index on Bernoulli arms, but not on Gaussian ones.** "
+        f"Their gap is {_span(ratios['bernoulli'])} times that of the index on the former, and "
         f"{_span(ratios['gaussian'])} times on the latter."
     )
 
@@ -50,12 +51,36 @@ def _beliefs() -> str:
     (mess3,) = (group for group in groups("sources") if group.task == "mess3")
     after, before = (100 * np.median(mess3.numbers(f"probe.{x}")) for x in ("final", "init"))
     return (
-        "**Their memory holds the posterior.** On the task in the picture, a linear map misses "
+        "**A memory can hold the posterior.** On the task in the picture, a linear map misses "
         f"{_number(after)}% of its variance after training, and {_number(before)}% before."
     )
 
 
+def _control() -> str:
+    found = {x.task: np.median(x.values) for x in groups("control_fast") if x.label == "ppo_fast"}
+    shown = {"half_cheetah": "HalfCheetah", "walker2d": "Walker2d", "humanoid": "Humanoid"}
+    first, second, third = (f"{found[task]:,.0f} on {name}" for task, name in shown.items())
+    return (
+        "**The recipe `ppo_fast` learns MuJoCo tasks in a million steps.** Its median return is "
+        f"{first}, {second} and {third}."
+    )
+
+
+def _ais() -> str:
+    """A lead is clear if Welch's 95% interval excludes 0, beside every other agent."""
+    clear = []
+    for agents in by_task(groups("control_ablations")):
+        (whole,) = (x for x in agents if x.label == "ais_fast")
+        tests = [stats.ttest_ind(whole.values, x.values, equal_var=False) for x in agents]
+        lows = [test.confidence_interval().low for test in tests]
+        clear.append(sum(low > 0 for low in lows) == len(agents) - 1)
+    return (
+        "**Training a memory to predict, as Patil et al. propose, is no sure gain.** It clearly "
+        f"beats our other memories on {sum(clear) or 'none'} of {len(clear)} MuJoCo tasks."
+    )
+
+
 def headlines() -> str:
-    found = [_prediction(), _bandits(), _beliefs()]
+    found = [_prediction(), _bandits(), _beliefs(), _control(), _ais()]
     wrapper = textwrap.TextWrapper(100, "- ", "  ", break_on_hyphens=False, break_long_words=False)
     return "\n".join(map(wrapper.fill, found))
