@@ -109,7 +109,7 @@ def unpickled(content: bytes) -> Any:
     return _Reader(io.BytesIO(content)).load()
 
 
-def _stamps(files: Iterable[str]) -> dict[str, tuple[int, ...]]:
+def _stamps(files: Iterable[str]) -> dict[str, tuple[int, int, int]]:
     stamps = {}
     for file in files:
         status = os.stat(file)  # noqa: PTH116  A thousand Paths would triple the time.
@@ -141,8 +141,8 @@ class _Writer(cloudpickle.Pickler):
 
 class _Reader(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
-        found = super().find_class(module, name)
-        if isinstance(found, type) and any(x.__name__ == "Jittable" for x in found.__mro__):
+        found: Any = super().find_class(module, name)
+        if any(base.__name__ == "Jittable" for base in getattr(found, "__mro__", ())):
             found.__new__(found)  # distrax registers a class as a pytree with its first instance.
         return found
 
