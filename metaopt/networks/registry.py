@@ -26,6 +26,7 @@ MEMORIES = {
     "delta": "metaopt.networks.delta:GatedDelta",
     "aggregate": "metaopt.networks.aggregate:Aggregate",
     "pushdown": "metaopt.networks.pushdown:Pushdown",
+    "trace": "metaopt.networks.trace:Trace",
     "none": "metaopt.networks.memories:Memoryless",
 }
 

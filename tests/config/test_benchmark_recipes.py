@@ -10,8 +10,6 @@ from metaopt.training.study import load_study
 from results import benchmark_tables, records
 
 MAY_DIFFER = {"learner.unroll_length", "learner.discount", "learner.trace_decay"}
-# RockSample's manual page says why it has these of its own.
-OWN = {"rock_sample": {"learner.learning_rate", "learner.exploration_fraction"}}
 
 
 def test_only_the_network_the_budget_the_sequence_and_the_span_of_credit_differ():
@@ -21,7 +19,7 @@ def test_only_the_network_the_budget_the_sequence_and_the_span_of_credit_differ(
         flat = load_experiment(f"{task}/fast").flat
         paths = {path for path in flat | shared if path.startswith(("learner", "auxiliary"))}
         differing = {path for path in paths if flat.get(path) != shared.get(path)}
-        assert differing <= MAY_DIFFER | OWN.get(task, set()), task
+        assert differing <= MAY_DIFFER, task
 
 
 @pytest.mark.parametrize(

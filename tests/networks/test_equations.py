@@ -111,6 +111,11 @@ def pushdown(p, xs):
         yield np.hstack([cells[0], x])
 
 
+def traced(p, xs):
+    for t, x in enumerate(xs):
+        yield np.hstack([2 * np.tanh(0.8 ** np.arange(t, -1, -1) @ xs[: t + 1] / 4), x])
+
+
 def attend(p, xs):
     size = WIDTH // HEADS
     q, k, v = dense(p["query_key_value"], xs).reshape(-1, 3, HEADS, size).swapaxes(0, 1)
@@ -190,6 +195,7 @@ def by_steps(module, params, memory, x, first):
         ("aggregate", {}, summed, True),
         ("aggregate", {"pooling": "max"}, maximised, True),
         ("pushdown", {"cell_size": 2}, pushdown, True),
+        ("trace", {"decay": 0.8}, traced, True),
         ("transformer", {}, lone_block, True),
         ("transformer", {"layers": 1, "positions": "rotary"}, stacked(attend), False),
     ],
@@ -212,7 +218,7 @@ def test_steps_and_both_parallel_forms_follow_the_equations(
         return jnp.concatenate([early, middle, late])
 
     found = np.asarray(outputs(params, x, first))
-    exact = jax.tree.map(np.float64, params["params"])
+    exact = jax.tree.map(np.float64, params.get("params"))
     for i, own in enumerate(starts):
         wanted = [y for episode in np.split(x[:, i], own) for y in equations(exact, episode)]
         np.testing.assert_allclose(found[:, i], wanted, atol=2e-4, rtol=1e-3)
@@ -224,7 +230,7 @@ def test_steps_and_both_parallel_forms_follow_the_equations(
 @pytest.mark.slow
 @pytest.mark.parametrize("on_cpu", [True, False])
 @pytest.mark.parametrize(
-    "memory", ["min_gru", "lru", "mamba", "delta", "transformer", "aggregate", "pushdown"]
+    "memory", ["min_gru", "lru", "mamba", "delta", "transformer", "aggregate", "pushdown", "trace"]
 )
 def test_the_built_in_memories_pass_the_users_check(monkeypatch, memory, on_cpu):
     monkeypatch.setattr(hardware, "on_cpu", lambda: on_cpu)
