@@ -17,18 +17,21 @@ class Traced(NamedTuple):
 
 
 class Trace(MemoryModule):
-    """z ← decay·z + x, read as 2·tanh(z / 4) beside the latest input.
+    """z ← decay·z + x, read as 2·tanh(z / scale) beside the latest input.
 
     It holds a rare input from the first update on, where a learnt memory must first be paid for it.
 
     Attributes:
         decay: The share of a trace that is left after a step. The default halves it in ten.
+        scale: The size at which a trace saturates. Below 1, it only says which symbols were seen.
     """
 
     decay: float = 0.93
+    scale: float = 4.0
 
     def __post_init__(self) -> None:
         checks.fraction(decay=self.decay)
+        checks.positive(scale=self.scale)
         super().__post_init__()
 
     @property
@@ -45,7 +48,7 @@ class Trace(MemoryModule):
 
     def read(self, memory: Traced) -> Array:
         # Squashed, so that an input which is always on does not drown one that came once.
-        return jnp.concatenate([2 * jnp.tanh(memory.traces / 4), memory.latest], axis=-1)
+        return jnp.concatenate([2 * jnp.tanh(memory.traces / self.scale), memory.latest], axis=-1)
 
     @nn.nowrap
     def state_of(self, memory: Traced) -> Array:

@@ -113,7 +113,7 @@ def pushdown(p, xs):
 
 def traced(p, xs):
     for t, x in enumerate(xs):
-        yield np.hstack([2 * np.tanh(0.8 ** np.arange(t, -1, -1) @ xs[: t + 1] / 4), x])
+        yield np.hstack([2 * np.tanh(0.8 ** np.arange(t, -1, -1) @ xs[: t + 1] / 3), x])
 
 
 def attend(p, xs):
@@ -195,7 +195,7 @@ def by_steps(module, params, memory, x, first):
         ("aggregate", {}, summed, True),
         ("aggregate", {"pooling": "max"}, maximised, True),
         ("pushdown", {"cell_size": 2}, pushdown, True),
-        ("trace", {"decay": 0.8}, traced, True),
+        ("trace", {"decay": 0.8, "scale": 3.0}, traced, True),
         ("transformer", {}, lone_block, True),
         ("transformer", {"layers": 1, "positions": "rotary"}, stacked(attend), False),
     ],
