@@ -77,6 +77,7 @@ _MENDED: tuple[tuple[Settings, Settings], ...] = (
                 "encoder_layers": 0,
                 "decoder_layers": 1,
                 "activation": "elu",
+                "sees_action": True,
             },
             "learner": {
                 **{"num_envs": 32, "unroll_length": 32, "discount": None, "short_episodes": 0.9},
