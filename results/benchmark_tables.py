@@ -48,16 +48,18 @@ def recipe_returns() -> str:
     rows, stored = [], {member.folder: record for member, record in records("benchmark_recipes")}
     for member in load_study("benchmark_recipes").members:
         config, (size,) = member.experiment, member.grid.values()
-        name, steps = f"`{config.task}`, {size}", f"{config.steps / 1e6:g}"
+        names = [f"`{config.task}`, {size}", f"`{config.network.memory}`"]
+        steps = f"{config.steps / 1e6:g}"
         if record := stored.get(member.folder):
             results, found = record["results"], returns(record)
             span = f"**{shown(np.median(found))}** ({shown(found.min())} to {shown(found.max())})"
             gap = shown(np.median([seed["gap"] for seed in results["seeds"]]))
             seconds = f"{results['seconds']:.0f}" if "seconds" in results else "not timed"
-            rows.append([name, span, gap, steps, seconds])
+            rows.append([*names, span, gap, steps, seconds])
         elif (config.task, size) in TARGETS:
-            rows.append([name, "not run", "", steps, ""])
-    return markdown(["Task", "Return", "Gap", "Million steps", "CPU seconds a seed"], rows)
+            rows.append([*names, "not run", "", steps, ""])
+    header = ["Task", "Memory", "Return", "Gap", "Million steps", "CPU seconds a seed"]
+    return markdown(header, rows)
 
 
 def memory_ranking() -> str:

@@ -80,7 +80,18 @@ def _ais() -> str:
     )
 
 
+def _benchmarks() -> str:
+    (rocks,) = (group for group in groups("rock_sample") if group.experiment.auxiliary is None)
+    earned = float(np.median([seed.others["return"] for seed in rocks.seeds]))
+    best = rocks.results.references["optimal"].others["return"]
+    return (
+        "**The memory benchmarks come with their optima.** On RockSample(11, 11), recurrent PPO is "
+        f"published at about 13, our recipe earns {_number(earned)} in six times the steps, and a "
+        f"planner {_number(best)}."
+    )
+
+
 def headlines() -> str:
-    found = [_prediction(), _bandits(), _beliefs(), _control(), _ais()]
+    found = [_prediction(), _bandits(), _beliefs(), _benchmarks(), _control(), _ais()]
     wrapper = textwrap.TextWrapper(100, "- ", "  ", break_on_hyphens=False, break_long_words=False)
     return "\n".join(map(wrapper.fill, found))

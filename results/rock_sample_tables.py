@@ -23,11 +23,11 @@ def returns() -> str:
     rows = {recipe: ["not run", "", "", ""] for recipe in ("fast", "ais")}
     for group in groups("rock_sample"):
         earned = [seed.others["return"] for seed in group.seeds]
-        probes = (np.median(group.numbers(f"probe.{stage}")) for stage in ("final", "init"))
         rows[group.experiment.name.rpartition("/")[2]] = [
             f"**{np.median(earned):.1f}**",
             "; ".join(f"{x:.1f}" for x in earned),
-            *(f"{x:.2f}" for x in probes),
+            f"{np.median(group.numbers('probe.final')):.2f}",
+            f"{group.results.to_json()['seconds']:.0f}",
         ]
-    header = ["Recipe", "Median return", "By seed", "Probe error", "Untrained"]
+    header = ["Recipe", "Median return", "By seed", "Probe error", "CPU seconds a seed"]
     return markdown(header, [[f"`{recipe}`", *cells] for recipe, cells in rows.items()])

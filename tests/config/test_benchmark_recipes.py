@@ -53,6 +53,11 @@ def test_the_recorded_seeds_reach_their_targets():
     assert held and not {run for run in held if found[run] < benchmark_tables.TARGETS[run]}
 
 
+def test_the_recorded_seeds_of_rock_sample_beat_the_published_agents():
+    (fast,) = (x for member, x in records.records("rock_sample") if not member.experiment.auxiliary)
+    assert np.median(benchmark_tables.returns(fast)) >= 20
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(("task", "size"), benchmark_tables.TARGETS)
 def test_fresh_seeds_reach_the_target(tmp_path, task, size):
