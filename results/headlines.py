@@ -57,7 +57,8 @@ def _beliefs() -> str:
 
 
 def _control() -> str:
-    found = {x.task: np.median(x.values) for x in groups("control_fast") if x.label == "ppo_fast"}
+    runs = (group for group in groups("control_fast") if group.label == "ppo_fast")
+    found = {group.experiment.task: np.median(group.values) for group in runs}
     shown = {"half_cheetah": "HalfCheetah", "walker2d": "Walker2d", "humanoid": "Humanoid"}
     first, second, third = (f"{found[task]:,.0f} on {name}" for task, name in shown.items())
     return (
