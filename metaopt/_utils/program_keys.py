@@ -207,5 +207,5 @@ def _outline(value: Any) -> Any:
 
 def source_files() -> list[str]:
     """The files of the loaded modules that a program may have come from."""
-    modules = [module for name, module in list(sys.modules.items()) if _is_known(name) and module]
+    modules = [module for name, module in sys.modules.copy().items() if _is_known(name) and module]
     return [file for module in modules if (file := vars(module).get("__file__"))]

@@ -116,7 +116,7 @@ def _imported_under(tops: Container[str]) -> list[ModuleType]:
     """The script's own modules with these top-level names."""
     return [
         module
-        for name, module in list(sys.modules.items())
+        for name, module in sys.modules.copy().items()  # Another thread may be importing.
         if name.partition(".")[0] in tops and name not in (*_aliases, "__main__")
         if getattr(module, "__file__", None)
     ]
