@@ -149,14 +149,14 @@ def is_current(state: Mapping[str, str]) -> bool:
 
 
 def _refuse_replaced_libraries() -> None:
-    for name in _NAMESPACES & sys.modules.keys():
+    for name in _NAMESPACES & sys.modules.copy().keys():
         members = list(vars(sys.modules[name]).values())
         _digest_of_members(name, [x for x in members if type(x) in _REPLACEMENTS])
 
 
 def _module_state(name: str) -> str:
     members = []
-    for attribute, value in list(vars(importlib.import_module(name)).items()):
+    for attribute, value in vars(importlib.import_module(name)).copy().items():
         if isinstance(value, type) and value.__module__ == name:
             members += [x for key, x in vars(value).items() if key[:2] != "__" or callable(x)]
         elif attribute.isupper() and type(value) is dict:  # A table, such as that of the tasks.
