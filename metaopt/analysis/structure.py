@@ -126,8 +126,9 @@ def compare_states(
         A `Structure` for each policy.
 
     Example:
+        >>> from metaopt.bayes.optimum import optimum_of
         >>> env = metaopt.make_env("bernoulli_uniform")
-        >>> optimal = metaopt.analysis.behaviour.reference_agent(env).policy
+        >>> optimal = optimum_of(env).policy
         >>> (found,) = compare_states(env, optimal, [metaopt.load("runs/coin")], jax.random.key(0))
         >>> found.to_reference.state, found.from_reference.output
     """
