@@ -5,6 +5,7 @@ from typing import Any, Generic, Literal, TypeVar
 
 import jax
 import jax.numpy as jnp
+import optax
 
 from metaopt._utils import checks
 from metaopt._utils.checks import UsageError
@@ -87,7 +88,10 @@ class BaseLearner(Generic[Network, Config]):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class NetworkLearner(BaseLearner[NetworkConfig, Scheduled]):
-    """Each update is one gradient step on a whole network. The state also has `optimiser`."""
+    """Each update is one gradient step on a whole network.
+
+    The state also has `optimiser`, and the `average` of the parameters, which may be None.
+    """
 
     @property
     def agent(self) -> NetworkAgent:
@@ -98,6 +102,19 @@ class NetworkLearner(BaseLearner[NetworkConfig, Scheduled]):
         critic = self.agent.critic_parts if self.agent.has_critic else ()
         groups = {"network": ("trunk", "actor", *critic)}
         return self.config.make_optimiser(groups, self.config.max_gradient_norm)
+
+    def params(self, state: State) -> Params:
+        return state.params if state.average is None else state.average
+
+    def first_average(self, params: Params) -> Params:
+        share = self.config.averaging  # An array if it is swept.
+        return params if isinstance(share, jax.Array) or share > 0 else None
+
+    def next_average(self, state: State, params: Params) -> Params:
+        if state.average is None:
+            return None
+        window = 1 + self.config.averaging * state.update.astype(jnp.float32)
+        return optax.incremental_update(params, state.average, 1 / window)
 
     def update_network(
         self, state: State, gradients: Params, observations: Array

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Collection, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -94,6 +94,7 @@ class ImpalaState(NamedTuple):
     past_params: Params  # A ring of the last `actor_lag` parameters, or None.
     update: Array
     scale: RewardScale | None
+    average: Params
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -122,7 +123,8 @@ class Impala(NetworkLearner[ImpalaConfig]):
         past = jax.vmap(lambda: params, axis_size=lag)() if lag else None
         optimiser = self.optimiser.init(params)
         scale = RewardScale.empty(actors) if self.config.scale_rewards else None
-        return ImpalaState(params, optimiser, actors, past, jnp.zeros((), jnp.int32), scale)
+        zero, average = jnp.zeros((), jnp.int32), self.first_average(params)
+        return ImpalaState(params, optimiser, actors, past, zero, scale, average)
 
     def step(self, key: Key, state: ImpalaState) -> tuple[ImpalaState, Metrics]:
         config = self.config
@@ -146,11 +148,16 @@ class Impala(NetworkLearner[ImpalaConfig]):
             state.params, memories, transitions, entropy_cost
         )
         params, optimiser = self.update_network(state, gradients, transitions.percept.observation)
-        after = ImpalaState(params, optimiser, actors, past, state.update + 1, scale)
-        if config.final_temperature is not None:
-            cooling = self._temperature(state) / self._temperature(after)
-            after = after._replace(params=self.agent.with_scaled_logits(params, cooling))
-        return after, metrics | episode_metrics(transitions)
+        average = self.next_average(state, self._cooled(state, params, config.final_temperature))
+        after = ImpalaState(params, optimiser, actors, past, state.update + 1, scale, average)
+        params = self._cooled(state, params, self._temperature(after))
+        return after._replace(params=params), metrics | episode_metrics(transitions)
+
+    def _cooled(self, state: ImpalaState, params: Params, temperature: Any) -> Params:
+        """Parameters at the temperature of `state`, taken to another."""
+        if self.config.final_temperature is None:
+            return params
+        return self.agent.with_scaled_logits(params, self._temperature(state) / temperature)
 
     def _temperature(self, state: ImpalaState) -> Array | float:
         return interpolated(1.0, self.config.final_temperature, self.progress(state))

@@ -63,14 +63,18 @@ class ScheduledConfig(OptimiserConfig):
     Attributes:
         learning_rate, schedule: The step size, and its course. A decay reaches zero at `steps`.
         max_gradient_norm: The limit on the global norm of the gradient.
+        averaging: The trained agent averages the parameters over about this share of the latest
+            updates, which takes away most of their noise. Learning itself is not affected.
     """
 
     learning_rate: float
     schedule: Schedule = "constant"
     max_gradient_norm: float = 1.0
+    averaging: float = 0.0
 
     def __post_init__(self) -> None:
         checks.positive(learning_rate=self.learning_rate, max_gradient_norm=self.max_gradient_norm)
+        checks.fraction(averaging=self.averaging)
 
 
 def annealed(schedule: Schedule, progress: Array) -> Array:

@@ -12,7 +12,6 @@ from typing import Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import optax
 
 from metaopt import rollout
 from metaopt._utils import checks
@@ -63,8 +62,6 @@ class QLambdaConfig(ScheduledConfig):
         reward_unit: Rewards are divided by their running standard deviation or root mean square.
         short_episodes: This share of episodes ends with probability 1 − γ at each step, which gives
             early steps their due weight.
-        averaging: The trained agent averages the parameters over about this share of the latest
-            updates.
     """
 
     num_envs: int = 32
@@ -89,9 +86,7 @@ class QLambdaConfig(ScheduledConfig):
         checks.count(num_envs=self.num_envs)
         if self.unroll_length != "episode":
             checks.count(unroll_length=self.unroll_length)
-        checks.fraction(
-            trace_decay=self.trace_decay, epsilon=self.epsilon, averaging=self.averaging
-        )
+        checks.fraction(trace_decay=self.trace_decay, epsilon=self.epsilon)
         checks.fraction(
             least_exploration=self.least_exploration, short_episodes=self.short_episodes
         )
@@ -186,9 +181,6 @@ class QLambda(NetworkLearner[QLambdaConfig]):
         config = self.config
         return Shortened(self.env, config.short_episodes, self.discount_of(config.discount))
 
-    def params(self, state: QLambdaState) -> Params:
-        return state.average
-
     def init(self, key: Key) -> QLambdaState:
         params_key, actors_key = jax.random.split(key)
         params = self.agent.init(params_key)
@@ -255,8 +247,7 @@ class QLambda(NetworkLearner[QLambdaConfig]):
         if seen is not None:
             seen = seen.updated(as_vector(self.env.spec.observation, shown), self.shards.mean)
         offset = state.offset + _OFFSET_RATE * factor * self.shards.mean(mean_error)
-        window = 1 + config.averaging * state.update.astype(jnp.float32)
-        average = optax.incremental_update(params, state.average, 1 / window)
+        average = self.next_average(state, params)
         metrics |= episode_metrics(full_episodes_only(transitions))
         metrics["epsilon"] = exploration.epsilon.mean()
         state = QLambdaState(

@@ -44,6 +44,7 @@ class SupervisedState(NamedTuple):
     params: Params
     optimiser: State
     update: Array
+    average: Params = None
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -63,8 +64,9 @@ class Supervised(NetworkLearner[SupervisedConfig]):
         return self.config.batch_size * self.env.spec.horizon
 
     def init(self, key: Key) -> SupervisedState:
-        params = self.agent.init(key)
-        return SupervisedState(params, self.optimiser.init(params), jnp.zeros((), jnp.int32))
+        params, zero = self.agent.init(key), jnp.zeros((), jnp.int32)
+        average = self.first_average(params)
+        return SupervisedState(params, self.optimiser.init(params), zero, average)
 
     def step(self, key: Key, state: SupervisedState) -> tuple[SupervisedState, Metrics]:
         size = self.shards.share("batch_size", self.config.batch_size)
@@ -73,7 +75,8 @@ class Supervised(NetworkLearner[SupervisedConfig]):
         loss, gradients = jax.value_and_grad(self.loss)(state.params, observations)
         params, optimiser = self.update_network(state, gradients, observations)
         metrics: Metrics = {"log_loss": loss * self.env.spec.horizon}
-        return SupervisedState(params, optimiser, state.update + 1), metrics
+        average = self.next_average(state, params)
+        return SupervisedState(params, optimiser, state.update + 1, average), metrics
 
     def loss(self, params: Params, observations: Array) -> Array:
         """The mean log loss per step on whole episodes [time, batch]."""

@@ -110,6 +110,24 @@ def test_cooling_divides_the_logits_by_the_temperature(fit):
     np.testing.assert_allclose(after, 4 * before, rtol=1e-4)
 
 
+@pytest.mark.parametrize("task", ["bernoulli_uniform", "bandit_bernoulli_uniform"])
+def test_the_trained_agent_is_a_running_average_at_the_final_temperature(task):
+    settings = {"steps": 200, "learner.batch_size": 2, "learner.averaging": 0.5}
+    learner = metaopt.make_learner(f"{task}/fast", settings | {"network.width": 2})
+    step, state, seen = jax.jit(learner.step), jax.jit(learner.init)(KEY), []
+
+    def logit_bias(params):
+        return np.asarray(params["actor"]["params"]["Mlp_0"]["Dense_0"]["bias"])
+
+    for update in (1, 2, 3):
+        state, _ = step(jax.random.key(update), state)
+        final = getattr(learner.config, "final_temperature", 1.0)
+        seen.append(logit_bias(state.params) * (1 + (final - 1) * update / 5) / final)
+    # With a share of ½, each update counts in proportion to its number.
+    wanted = np.average(seen, axis=0, weights=[1, 2, 3])
+    np.testing.assert_allclose(logit_bias(learner.params(state)), wanted, rtol=1e-4)
+
+
 def test_the_program_does_not_grow_with_the_unroll_length():
     def size(length):
         learner = metaopt.make_learner(
