@@ -47,7 +47,8 @@ class ImpalaConfig(ScheduledConfig):
         entropy_cost, value_cost: The weights of the entropy bonus and of half the squared value
             error.
         final_temperature: Anneal a discrete policy's temperature linearly from 1 to this value. It
-            multiplies `entropy_cost` and divides the logits.
+            multiplies `entropy_cost` and divides the logits. With `averaging`, the trained agent
+            has the final temperature throughout.
         centre_rewards: Subtract the batch's mean reward. It is turned off where actions can end an
             episode, as it would change the best policy.
         scale_rewards: Divide rewards by the running standard deviation of the discounted return.
