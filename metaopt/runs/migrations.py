@@ -40,6 +40,8 @@ _MENDED: tuple[tuple[Settings, Settings], ...] = (
         {"learner.kind": "dreamer"},
         {"steps": 30_000, "learner": {"free_nats": 3.0, "kl_weight": 1.0}},
     ),
+    ({"learner.kind": "supervised"}, {"learner": {"averaging": 0.0}}),
+    ({"learner.kind": "impala"}, {"learner": {"averaging": 0.0}}),
     ({"learner.kind": "impala"}, {"learner": {"return_length": 1, "schedule": "constant"}}),
     (
         {"learner.kind": "impala", "network.scale_actions": True},

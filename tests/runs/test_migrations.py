@@ -58,3 +58,12 @@ def test_an_old_run_of_the_t_maze_keeps_the_recipe_of_the_pomdps():
         del stored["learner"][added]
     asked = load_experiment("t_maze/fast")
     assert migrations.keeping(asked, migrations.pins(stored, 2)) == former != asked
+
+
+@pytest.mark.parametrize("task", ["bernoulli_uniform", "bandit_bernoulli_uniform"])
+def test_an_old_run_of_a_fast_recipe_averages_no_parameters(task):
+    asked = load_experiment(f"{task}/fast")
+    stored = asked.to_settings()
+    del stored["learner"]["averaging"]
+    kept = migrations.keeping(asked, migrations.pins(stored, 2))
+    assert kept == load_experiment(asked, {"learner.averaging": 0}) != asked
