@@ -50,7 +50,8 @@ _MENDED: tuple[tuple[Settings, Settings], ...] = (
             "network": {"activation": "tanh"},
             "learner": {
                 **{"batch_size": 8, "unroll_length": 20, "discount": 0.9},
-                **{"scale_rewards": False, "value_cost": 0.05},
+                **{"learning_rate": 1e-3, "entropy_cost": 0.0, "value_cost": 0.05},
+                "scale_rewards": False,
             },
         },
     ),
