@@ -139,7 +139,8 @@ class Impala(NetworkLearner[ImpalaConfig]):
             config.unroll_length,
             lambda step: step.memory if self.env.spec.truncates else None,
         )
-        if scale := state.scale:
+        scale = state.scale
+        if scale is not None:
             scale = scale.updated(transitions, self.discount_of(config.discount), self.shards)
             timestep = transitions.timestep
             scaled = timestep._replace(reward=timestep.reward / scale.returns.std)

@@ -7,7 +7,6 @@ from typing import Any, ClassVar, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 import optax
 
 from metaopt._utils import checks, plugins
@@ -141,9 +140,9 @@ def _is_transformation(value: Any) -> bool:
 
 def _norm(flat: Array) -> Array:
     """A CPU reduces one number at a time, so most of the sum is made of whole vectors."""
-    ends = np.arange(1, 17) * (len(flat) // 16)
+    ends = [part * (len(flat) // 16) for part in range(1, 17)]
     *parts, rest = jnp.split(jax.lax.optimization_barrier(flat), ends)
-    return jnp.sqrt(sum(part * part for part in parts).sum() + (rest * rest).sum())
+    return jnp.sqrt(jnp.sum(sum(part * part for part in parts)) + (rest * rest).sum())
 
 
 def _clipped(flat: Array, limit: float) -> Array:
