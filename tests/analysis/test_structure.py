@@ -58,6 +58,7 @@ class Forgetful:
         return distrax.Bernoulli(probs=(1 + memory[0].clip(0, 1)) / 3)
 
 
+@pytest.mark.slow
 def test_a_scrambled_copy_is_recognised_and_a_forgetful_agent_is_not():
     env = make_env("bernoulli_uniform")
     optimal = reference_agent(env).policy

@@ -93,6 +93,7 @@ def test_episodes_run_from_their_opening_to_their_last_stored_step(buffer):
     assert {tuple(map(tuple, episode)) for episode in drawn} == expected
 
 
+@pytest.mark.slow
 def test_a_record_sums_one_repeat_across_updates_and_stops_at_the_episodes_end(fit, optimised):
     changes = {"steps": 400, "learner.unroll_length": 10, "learner.num_envs": 2}
     changes |= {"learner.prefill": 300, "learner.action_repeat": 3, "network.continuation": True}

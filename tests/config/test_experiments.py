@@ -183,7 +183,7 @@ def test_every_choice_of_every_option_runs_two_updates(fit, name, turn):
 @pytest.mark.parametrize(
     "name",
     [
-        "bandit_gaussian_wide/fast",
+        pytest.param("bandit_gaussian_wide/fast", marks=pytest.mark.slow),
         "pendulum/ppo",
         pytest.param("pendulum/ais", marks=pytest.mark.slow),
     ],

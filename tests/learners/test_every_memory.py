@@ -133,7 +133,8 @@ def test_chunks_can_be_whole_episodes():
 
 
 @pytest.mark.cpu
-@pytest.mark.parametrize("chunk", [pytest.param(16, marks=pytest.mark.slow), "episode"])
+@pytest.mark.slow
+@pytest.mark.parametrize("chunk", [16, "episode"])
 def test_ppo_with_a_transformer_on_long_episodes_needs_under_a_gigabyte(chunk):
     settings = {
         "network": {"memory": "transformer", "layers": 2, "width": 64},

@@ -121,6 +121,7 @@ def test_ppos_loss_reaches_the_memory_only_when_joint(settings, reaches):
     assert differs["trunk"] == reaches
 
 
+@pytest.mark.slow
 def test_predictors_can_measure_a_frozen_memory_on_episodes_that_are_cut_short():
     settings = {"auxiliary.trains_memory": False, "env.horizon": 50, "learner.episode_limit": 2}
     learner = small("lqg/ais", settings)
@@ -167,9 +168,8 @@ def test_noise_can_be_in_units_of_the_range_and_clipped_actions_are_counted(fit,
     assert metrics["policy_gradient_norm"][0] > 0
 
 
-@pytest.mark.parametrize(
-    "recipe", [pytest.param("ais_pg", marks=pytest.mark.slow), "ais_actor_critic"]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("recipe", ["ais_pg", "ais_actor_critic"])
 def test_the_multi_timescale_learners_solve_a_delayed_reward(fit, optimised, recipe):
     learner = metaopt.make_learner(f"delayed_reward/{recipe}")
     state, _ = jax.jit(lambda: fit(learner, KEY))()
@@ -181,7 +181,7 @@ def test_the_multi_timescale_learners_solve_a_delayed_reward(fit, optimised, rec
 
 
 def test_step_sizes_decay_and_their_timescales_separate():
-    learner = metaopt.make_learner("hopper/ais_actor_critic", env=metaopt.make_env("pendulum"))
+    learner = metaopt.make_learner("delayed_reward/ais_actor_critic")
     early, late = learner.rates(0), learner.rates(10**8)
     assert all(late[name] < early[name] / 100 for name in early)
     for fast, slow in (("auxiliary", "critic"), ("critic", "policy")):

@@ -17,6 +17,7 @@ ANALYSES = {"examples", "convergence", "paths", "states_trained", "states_untrai
 SMALL = {"network.width": 4}
 
 
+@pytest.mark.slow
 def test_an_unfinished_run_with_a_nan_seed(make_run, read_page, brief_maps):
     name = r"<script>alert(1)</script> $\broken{$"
     changes = SMALL | {"name": name, "seeds": 3}

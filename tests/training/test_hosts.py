@@ -59,6 +59,7 @@ def kill_and_see_the_other_end(pair, victim):
     assert "a peer has died" in last and "again to resume" in last, errors[1 - victim]
 
 
+@pytest.mark.slow
 def test_a_killed_follower_ends_the_leader(start_pair):
     kill_and_see_the_other_end(start_pair(*LONG), victim=1)
 

@@ -19,10 +19,8 @@ TOLERANCES = {
 QUICK_COMPILATION = {"xla_backend_optimization_level": 0, "xla_llvm_disable_expensive_passes": True}
 
 
-# Each takes half a minute to compile. Ant is the one that needs our own collision code.
-@pytest.mark.parametrize(
-    "task", [pytest.param(t, marks=[] if t == "ant" else [pytest.mark.slow]) for t in TOLERANCES]
-)
+@pytest.mark.slow  # Each takes half a minute to compile.
+@pytest.mark.parametrize("task", TOLERANCES)
 def test_steps_match_gymnasium_at_the_highest_precision(task, compare_with_gymnasium):
     env = make_env(task, backend="mjx")
     options = QUICK_COMPILATION if jax.default_backend() == "cpu" else {}
