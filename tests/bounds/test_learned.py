@@ -1,4 +1,5 @@
 import dataclasses
+import importlib
 import json
 import types
 
@@ -79,6 +80,7 @@ def test_the_command_reports_every_checkpoint(tmp_path, monkeypatch):
         snapshot_steps=[0, 1000],
         policy=lambda seed, step: recaller(0),
     )
+    importlib.import_module("metaopt.evaluation.certificates")  # Or it would keep the stand-in.
     monkeypatch.setattr("metaopt.runs.run.Run", lambda workdir: run)
     flags = [f"--workdir={tmp_path}", "--episodes=4096"]
     text = execute("bound", flags)
