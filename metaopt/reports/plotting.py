@@ -28,6 +28,7 @@ UNTRAINED = "0.55"
 SEEDS_FOR_BANDS = 5
 DPI = 130
 _LONGEST_LABEL = 44
+_LEGEND_ROW_INCHES = 0.2
 _MOST_DECADES = 7
 
 
@@ -75,6 +76,8 @@ def shared_legend(figure: Figure) -> None:
     if entries:
         widths, room = [len(label) + 9 for label in entries], 14 * figure.get_figwidth()
         columns = len(widths) if sum(widths) <= room else max(1, int(room // max(widths)))
+        more_rows = math.ceil(len(widths) / columns) - 1  # They must not squeeze the panels.
+        figure.set_figheight(figure.get_figheight() + _LEGEND_ROW_INCHES * more_rows)
         figure.legend(
             list(entries.values()), list(entries), loc="outside lower center", ncols=columns
         )
