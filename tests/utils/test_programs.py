@@ -84,7 +84,7 @@ def test_another_learning_rate_or_seed_compiles_nothing_and_takes_effect(tmp_pat
     state, step = jax.jit(learner.init)(key_for(0, Purpose.INIT)), jax.jit(learner.step)
     for update in range(learner.updates):
         state, _ = step(jax.random.fold_in(key_for(0, Purpose.TRAIN), update), state)
-    for name, wanted in to_named(state.params).items():
+    for name, wanted in to_named(learner.params(state)).items():
         np.testing.assert_allclose(faster[name][0], wanted, atol=1e-5)
 
 
