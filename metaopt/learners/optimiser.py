@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import inspect
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, ClassVar, Literal, NamedTuple
 
@@ -116,7 +117,10 @@ def _resolve(method: Method) -> Any:
         return method
     if plugins.is_reference(method):
         return plugins.resolve(method)
-    checks.choice("optimiser", method, (name for name in dir(optax) if name.islower()))
+    if hasattr(optax.contrib, method) and not hasattr(optax, method):
+        raise checks.UsageError(f"Name the optimiser {method!r} as 'optax.contrib:{method}'.")
+    functions = (name for name, x in vars(optax).items() if inspect.isfunction(x))
+    checks.choice("optimiser", method, (name for name in functions if name[0] != "_"))
     return getattr(optax, method)
 
 

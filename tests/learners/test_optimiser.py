@@ -23,7 +23,14 @@ def test_any_optax_transformation_follows_the_clipping(method, step):
 
 
 @pytest.mark.parametrize(
-    ("method", "message"), [("adamm", "Did you mean"), ("math:sqrt", "gave 1.0"), (3, "must be an")]
+    ("method", "message"),
+    [
+        ("adamm", "Did you mean"),
+        ("muon", "'optax.contrib:muon'"),
+        ("q", "from: adabelief"),
+        ("math:sqrt", "gave 1.0"),
+        (3, "must be an"),
+    ],
 )
 def test_other_optimisers_are_refused(method, message):
     with pytest.raises(metaopt.UsageError, match=message):
