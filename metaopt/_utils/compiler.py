@@ -2,6 +2,7 @@
 
 import os
 import time
+from typing import Any
 
 from jaxlib.version import __version__ as jaxlib_version
 
@@ -23,9 +24,14 @@ _FLAGS = (
 )
 
 
-def run_once_options() -> dict[str, bool]:
-    """For a program that runs once: the older emitters compile faster, and give slower code."""
-    return {"xla_cpu_use_fusion_emitters": False} if jaxlib_version == "0.10.2" else {}
+def quick_options() -> dict[str, Any]:
+    """For a program that costs more to compile than to run. They halve the time of compiling."""
+    import jax  # Not above, as importing the package must stay quick.
+
+    if jaxlib_version != "0.10.2" or jax.default_backend() != "cpu":
+        return {}
+    level = 0 if jax.config.values["jax_disable_most_optimizations"] else 1
+    return {"xla_cpu_use_fusion_emitters": False, "xla_backend_optimization_level": level}
 
 
 def set_flags() -> None:

@@ -46,11 +46,17 @@ class Jitted:
 
     Args:
         about: For a closure, what it is made of.
+        options: XLA's, for a function that is never called within another `jit`.
     """
 
-    def __init__(self, function: Callable[..., Any], static: int = 0, about: Any = None) -> None:
-        self._function, self._static, self._about = function, static, about or function
-        self._plain = jax.jit(function, static_argnums=tuple(range(static)))
+    def __init__(
+        self, function: Callable[..., Any], static: int = 0, about: Any = None, **options: Any
+    ) -> None:
+        self._function, self._static, self._about = function, static, (about or function, options)
+        self._finish = functools.partial(Program.of, options=options)
+        self._plain = jax.jit(
+            function, static_argnums=tuple(range(static)), compiler_options=options or None
+        )
         functools.update_wrapper(self, function)
 
     def __call__(self, *args: Any) -> Any:
@@ -74,7 +80,7 @@ class Jitted:
             if (key := _key(name, (self._about, signature))) is None:
                 return None
             flat = jax.jit(on_leaves)
-            program = _found_or_built(name, key, lambda: flat.lower(*leaves), Program.of)
+            program = _found_or_built(name, key, lambda: flat.lower(*leaves), self._finish)
             _keep((self, signature), program)
         return program
 

@@ -17,7 +17,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from metaopt._utils import compiler, programs
 from metaopt._utils.checks import UsageError
-from metaopt._utils.hardware import memory_bytes, on_cpu
+from metaopt._utils.hardware import memory_bytes
 from metaopt._utils.keys import Purpose, key_for
 from metaopt._utils.program_store import Program
 from metaopt.config.experiment import Experiment
@@ -90,7 +90,7 @@ class SeedGroup:
 
     @functools.cached_property
     def _init(self) -> "Future[Program]":
-        options = compiler.run_once_options() if on_cpu() else {}
+        options = compiler.quick_options()
         return programs.compiling("init", self._about, lambda: self._traced_init.lower(), **options)
 
     @functools.cached_property
@@ -228,7 +228,7 @@ class SeedGroup:
             return measure(tool, Policy(agent, params))[None]
 
         sharded = self._sharded(per_seed, (_BY_SLOT, _BY_SLOT), 1)
-        program = programs.Jitted(sharded, about=(measure, self._about))
+        program = programs.Jitted(sharded, about=(measure, self._about), **compiler.quick_options())
 
         def arguments(params: Params) -> tuple[Any, ...]:
             return self._place(params, _BY_SLOT), self._members, tool
