@@ -49,6 +49,7 @@ def test_evaluate_takes_an_earlier_step(trained):
     assert evaluate(workdir, "--step=0")["seeds"][0]["gap"] > 2 * result["seeds"][0]["gap"]
 
 
+@pytest.mark.slow
 def test_evaluate_under_another_prior_shows_both_bayes_agents(trained):
     players = evaluate(trained[0], "--task=bernoulli_skewed", "--set=horizon=30")["references"]
     assert players["optimal"]["gap"] == pytest.approx(0, abs=1e-5)
@@ -72,6 +73,7 @@ def test_a_control_run_scores_alike_in_gymnasium_and_can_be_filmed(tmp_path):
         evaluate(tmp_path / "run", f"--video={tmp_path / 'film.gif'}")
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_a_bar_and_standard_output_only_json(launch, project):
     reader, terminal = pty.openpty()
     termios.tcsetwinsize(terminal, (24, 120))

@@ -231,6 +231,7 @@ def test_a_learner_follows_the_discount_that_the_user_gave_the_task(
     assert metaopt.make_learner(name, settings).config.discount == discount
 
 
+@pytest.mark.slow
 def test_a_run_keeps_the_discount_that_it_began_with(project, tiny, unbroken, caplog):
     Path("swing.py").write_text(
         "import dataclasses, metaopt\n"

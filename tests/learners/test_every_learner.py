@@ -58,6 +58,7 @@ class Switches:
         return (), TimeStep.make(jnp.ones(1), (action == jnp.array([1, 3])).sum(), True)
 
 
+@pytest.mark.slow
 def test_several_choices_at_once_are_learnt(fit):
     settings = {"steps": 20_000, "learner.discount": None, "network.width": 8}
     learner = metaopt.make_learner("toy/ais", settings, env=Switches())

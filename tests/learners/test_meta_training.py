@@ -101,6 +101,7 @@ def test_critics_bootstrap_at_a_time_limit_and_not_at_a_termination(
     np.testing.assert_allclose(value, 2 if truncates else 1, atol=0.05)
 
 
+@pytest.mark.slow
 def test_cooling_divides_the_logits_by_the_temperature(fit):
     still = {"steps": 400, "learner.batch_size": 2, "learner.learning_rate": 1e-12}
     settings = still | {"learner.final_temperature": 0.25, "network.head_layers": 1}

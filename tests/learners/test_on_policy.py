@@ -85,6 +85,7 @@ def test_a_standardised_change_weighs_the_same_at_any_size(size):
     assert errors["transition_error"] == pytest.approx(np.linalg.norm(lengths), rel=1e-4)
 
 
+@pytest.mark.slow
 def test_memory_and_policy_have_their_own_step_sizes(fit):
     moved, _ = movement(small("pendulum/ais", {"steps": 32}), fit)
     # Adam's first step is its step size.
@@ -142,6 +143,7 @@ def _differs(a, b):
     return not np.array_equal(a, b)
 
 
+@pytest.mark.slow
 def test_epochs_stop_once_the_policy_has_moved_by_the_target(fit):
     learner = small("pendulum/ppo", {"steps": 32, "learner": {"epochs": 5, "target_kl": 1.0}})
 
@@ -196,6 +198,7 @@ def test_ais_learns_a_bandit_with_discrete_actions(fit):
     assert meter.measure(Policy(learner.agent, state.params)) < 0.5  # Random play loses 1.45.
 
 
+@pytest.mark.slow
 def test_preprocessing_can_be_switched_off(fit):
     off = {"network.normalise_observations": False, "learner.scale_rewards": False}
     state, _ = jax.jit(lambda: fit(small("pendulum/ais", off), KEY))()

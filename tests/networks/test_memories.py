@@ -233,6 +233,7 @@ def test_a_dense_layer_on_many_rows_equals_the_plain_one(inputs, outputs):
     assert_close(derivatives(tuned), derivatives(plain))
 
 
+@pytest.mark.slow
 def test_a_transformer_at_a_horizon_of_2000_needs_under_3_gb():
     settings = {"env.horizon": 2000, "network.memory": "transformer", "learner.batch_size": 128}
     learner = metaopt.make_learner("bernoulli_uniform/fast", settings)

@@ -13,13 +13,15 @@ import metaopt
 pytestmark = pytest.mark.cpu
 RUNS = {
     "format_1": "supervised ppo_ais",
-    "format_2": "supervised impala q_lambda ppo_ais policy_gradient planet varibad own_learner "
-    "own_parts",
+    "format_2": "supervised impala q_lambda ppo_ais planet own_learner own_parts",
 }
 # Format 2 has these learners too, and two runs show that the Orbax checkpoints are read.
 LONG_RUNS = [("format_1", name) for name in ("impala", "varibad", "dreamer")]
-# Each of these shares its stored state with a learner above.
-LONG_RUNS += [("format_2", name) for name in ("deepmdp", "actor_critic", "dreamer")]
+# These share most of their stored state with a learner above.
+LONG_RUNS += [
+    ("format_2", name)
+    for name in ("deepmdp", "policy_gradient", "actor_critic", "dreamer", "varibad")
+]
 COMMANDS = {
     "train": "train --experiment=supervised.toml --workdir=new --seeds=2 --set=seed=2",
     "evaluate_shifted": "evaluate --workdir=finished/supervised --episodes=64 --step=80"

@@ -69,6 +69,7 @@ def test_runs_are_compared_under_a_condition(make_run, read_page, tmp_path):
     assert all(f" {count} " in shown for shown in (text, page.text))
 
 
+@pytest.mark.slow
 def test_a_sweep_is_tested_value_by_value(make_run, read_page):
     swept = SMALL | {"sweep": {"learner.learning_rate": (0.1, 0.2)}}
     run = make_run("bernoulli_uniform/fast", swept)

@@ -18,6 +18,7 @@ SMALL = {"seeds": 1, "env.horizon": 6, "network.width": 8}
 PARTS = [f"layer_{n}.{part}" for n in (1, 2) for part in ("state", "output")]
 
 
+@pytest.mark.slow
 def test_a_stack_is_probed_layer_by_layer(make_run):
     run = make_run("mess3/fast", SMALL | {"network.memory": "gru", "network.layers": 2})
     found = measure_member(run, 20, analyse=False, keep=True)

@@ -32,6 +32,7 @@ def make():
 """
 
 
+@pytest.mark.slow
 def test_a_factorys_run_fails_with_its_own_error_resumes_and_is_evaluated(tmp_path, monkeypatch):
     (tmp_path / "mine.py").write_text(FACTORY)
     name, folder = f"{tmp_path}/mine.py:make/ppo_discrete", tmp_path / "run"
