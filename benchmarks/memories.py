@@ -92,9 +92,12 @@ def measure(names: Sequence[str], cpu_time: bool, output: Path) -> Results:
     return results
 
 
-def table(results: Results) -> str:
+def table(results: Results, targets: bool = False) -> str:
     def verdict(ratio: float, met: bool) -> str:
-        return f"{ratio:.2f}×" + ("" if met else ", missed")
+        return f"{ratio:.2f}×" + (", missed" if targets and not met else "")
+
+    def titled(title: str, target: str) -> str:
+        return f"{title} ({target}×)" if targets else title
 
     speed, scaling = [], []
     for name, by_length in results["speed"].items():
@@ -109,15 +112,21 @@ def table(results: Results) -> str:
         growth = rate[str(SHORT)] / rate[str(LONG)]
         scaling.append([name, verdict(growth, growth <= MOST_GROWTH)])
     header = ["Memory", "Length", "Steps a CPU second" if results["cpu_time"] else "Steps a second"]
-    header += [f"Over the fastest peer (≥ {OVER_PEER:g}×)", f"Over our loop (≥ {OVER_LOOP:g}×)"]
-    growth_header = ["Memory", f"A step's time at {LONG:,} over that at {SHORT} (≤ {MOST_GROWTH}×)"]
+    header += [
+        titled("Over the fastest peer", f"≥ {OVER_PEER:g}"),
+        titled("Over our loop", f"≥ {OVER_LOOP:g}"),
+    ]
+    growth_header = [
+        "Memory",
+        titled(f"A step's time at {LONG:,} over that at {SHORT}", f"≤ {MOST_GROWTH}"),
+    ]
     parts = markdown(header, speed), markdown(growth_header, scaling), hardware(results["machine"])
     return "\n\n".join(parts)
 
 
 def main(_: Sequence[str]) -> None:
     given = flags.FLAGS
-    print(table(measure(given.only, given.cpu_time, Path(given.output))))
+    print(table(measure(given.only, given.cpu_time, Path(given.output)), targets=True))
 
 
 if __name__ == "__main__":

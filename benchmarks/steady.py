@@ -57,18 +57,19 @@ def _verdict(value: float, target: float | None, text: str) -> str:
     return f"**{text.format(value)}** (target {text.format(target)}{missed})"
 
 
-def table(results: dict[str, Any]) -> str:
+def table(results: dict[str, Any], targets: bool = False) -> str:
     rows, ceilings = [], []
     for name, found in results["cases"].items():
         case, base, ceiling = CASES[name], found["base"], found["product"]["median"]
+        ratio, share = (case.ratio, case.share) if targets else (None, None)
         ceilings += found["product"]["rates"]
         for side in found["ours"]:
             rows.append(
                 [
                     f"`{name}`, {side['label'] or f'{case.seeds} seeds'}",
                     f"{round(side['median'], -2):,.0f}",
-                    _verdict(side["median"] / base["median"], case.ratio, "{:.2f}×"),
-                    _verdict(side["flops_per_second"] / ceiling, case.share, "{:.0%}"),
+                    _verdict(side["median"] / base["median"], ratio, "{:.2f}×"),
+                    _verdict(side["flops_per_second"] / ceiling, share, "{:.0%}"),
                     f"{base['flops_per_second'] / ceiling:.0%}",
                 ]
             )
@@ -85,7 +86,7 @@ def main(_: Sequence[str]) -> None:
     results = {"machine": machine.describe(), "base": given.base, "cases": cases}
     if given.output:
         Path(given.output).write_text(to_json(results, indent=1) + "\n")
-    print(table(results))
+    print(table(results, targets=True))
 
 
 if __name__ == "__main__":

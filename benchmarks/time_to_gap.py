@@ -58,7 +58,7 @@ def time_run(code: Path, experiment: str, seed: int, goal: float) -> dict[str, A
             process.wait()
 
 
-def table(results: dict[str, Any]) -> str:
+def table(results: dict[str, Any], targets: bool = False) -> str:
     def median(runs: list[dict[str, Any]], key: str) -> float:
         return statistics.median(run[key] for run in runs)
 
@@ -73,7 +73,8 @@ def table(results: dict[str, Any]) -> str:
         ours, base = found["ours"], found["base"]
         share = median(ours, "seconds") / median(base, "seconds")
         met = share <= TARGET and all(run["step"] is not None for run in ours)
-        verdict = f"**{share:.2f}** (target {TARGET:g}{'' if met else ', missed'})"
+        verdict = f"**{share:.2f}**"
+        verdict += f" (target {TARGET:g}{'' if met else ', missed'})" if targets else ""
         start_ups = " and ".join(f"{median(runs, 'start_up'):.1f}" for runs in (ours, base))
         rows.append([f"`{name}`", f"{found['goal']:g}", cell(ours), cell(base), verdict, start_ups])
     header = ["Experiment", "Gap", "Seconds", f"At {results['base']}", "Share", "Of them, start-up"]
@@ -97,7 +98,7 @@ def main(_: Sequence[str]) -> None:
     results = {"machine": machine.describe(), "base": given.base, "experiments": experiments}
     if given.output:
         Path(given.output).write_text(to_json(results, indent=1) + "\n")
-    print(table(results))
+    print(table(results, targets=True))
 
 
 if __name__ == "__main__":
