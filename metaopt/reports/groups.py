@@ -88,6 +88,11 @@ class Group:
             ]
         )
 
+    def as_own_task(self) -> "Group":
+        """With the task's options out of the grid, so that each of their values gets a panel."""
+        grid = {path: x for path, x in self.grid.items() if not path.startswith("env.")}
+        return dataclasses.replace(self, grid=grid)
+
     @property
     def _options(self) -> dict[str, Any]:
         return {k: v for k, v in self.experiment.env.items() if f"env.{k}" not in self.grid}

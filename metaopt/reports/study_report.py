@@ -263,12 +263,13 @@ def _write_page(
             f"Some seeds turned NaN, in: {'; '.join(lost)}. They have no score, so the summaries "
             "cover the others, and flatter these runs."
         )
-    if groups:
+    drawn = [group.as_own_task() for group in groups] if summary.ranking else groups
+    if drawn:
         with plotting.style():
             ranking_page.add_ranking(page, summary.ranking)
-            scores.add_study_scores(page, groups)
+            scores.add_study_scores(page, drawn)
             for section in sections.SECTIONS:
-                section.draw_study(page, groups)
+                section.draw_study(page, drawn)
     _add_notes(page, summary.runs)
     changed = {"changes": to_json(dict(summary.changes))} if summary.changes else {}
     path = page.write(folder, summary.to_json(), [row | changed for row in csv_rows(groups)])
