@@ -25,6 +25,24 @@ def test_each_record_is_a_finished_run_of_a_pinned_experiment():
         assert [seed["seed"] for seed in results["seeds"]] == list(member.experiment.seed_numbers)
 
 
+FAST_RETURNS = {  # The least mean of ais_fast, and of ppo_fast.
+    "half_cheetah": (6500, 5000),
+    "hopper": (3200, 3000),
+    "walker2d": (4500, 4000),
+    "ant": (3500, 3500),
+    "humanoid": (3500, 1800),
+    "swimmer": (200, 200),
+}
+
+
+def test_the_recorded_control_runs_reach_their_targets():
+    """They take hours to train again, so tests/test_targets.py trains only a few."""
+    means = {(x.experiment.task, x.label): x.values.mean() for x in records.groups("control_fast")}
+    for task, targets in FAST_RETURNS.items():
+        for recipe, target in zip(("ais_fast", "ppo_fast"), targets, strict=True):
+            assert means[task, recipe] >= target, (task, recipe)
+
+
 def test_both_sides_of_the_gittins_benchmark_agree_to_its_stated_error():
     np.testing.assert_allclose(
         calibration.indices(30, 0.95), ours.gittins_indices(30, 0.95), rtol=0, atol=1e-5
