@@ -56,7 +56,7 @@ def recipe_returns() -> str:
             gap = shown(np.median([seed["gap"] for seed in results["seeds"]]))
             seconds = f"{results['seconds']:.0f}" if "seconds" in results else "not timed"
             rows.append([*names, span, gap, steps, seconds])
-        elif (config.task, size) in TARGETS:
+        else:
             rows.append([*names, "not run", "", steps, ""])
     header = ["Task", "Memory", "Return", "Gap", "Million steps", "CPU seconds a seed"]
     return markdown(header, rows)
