@@ -22,7 +22,7 @@ from metaopt.cli.main import execute
 
 ROOT = Path(__file__).parents[1]
 PAGES = sorted([*ROOT.glob("*.md"), *(ROOT / "docs").rglob("*.md")])
-QUICK_PAGES = ("score-a-model.md", "tasks.md")
+QUICK_PAGES = ("tasks.md", "recorded-choices.md")
 BLOCK = re.compile(r"(?:<!-- file: \S+ -->\n)?^```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 SHELLS = ("sh", "bash", "shell", "console")
 # The last value of a flag counts, so these shrink any command.

@@ -20,6 +20,7 @@ def gaps(learner, params):
     return meter.measure(Policy(learner.agent, params))
 
 
+@pytest.mark.slow
 def test_supervised_training_closes_most_of_the_gap_under_a_callers_vmap(fit, optimised):
     learner = metaopt.make_learner("bernoulli_uniform/fast", {"steps": 5e5, "network.width": 8})
     states, _ = jax.jit(jax.vmap(lambda key: fit(learner, key)))(jax.random.split(KEY))
@@ -39,7 +40,8 @@ def test_the_supervised_loss_is_the_log_loss_of_the_stepping_agent():
     )
 
 
-@pytest.mark.parametrize("lag", [pytest.param(0, marks=pytest.mark.slow), 3])
+@pytest.mark.parametrize("lag", [0, 3])
+@pytest.mark.slow
 def test_impala_learns_and_is_off_policy_only_when_its_actors_lag(fit, optimised, lag):
     # Unrolls of 7 cut the episodes of 20 anywhere, so the carried memory must be right.
     settings = {"steps": 4e5, "network.width": 12, "learner.unroll_length": 7}

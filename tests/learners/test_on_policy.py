@@ -51,9 +51,9 @@ def test_the_first_ratio_is_one_and_the_ppo_loss_moves_the_memory(fit, memory):
         {"transition_loss": "mean"},
         pytest.param({"transition_loss": "energy"}, marks=pytest.mark.slow),
         pytest.param({"transition_loss": "gaussian"}, marks=pytest.mark.slow),
-        {"transition_loss": "laplace", "joint": True},
+        pytest.param({"transition_loss": "laplace", "joint": True}, marks=pytest.mark.slow),
         pytest.param({"transition_loss": "kl"}, marks=pytest.mark.slow),
-        {"transition_loss": "kl", "components": 3},
+        pytest.param({"transition_loss": "kl", "components": 3}, marks=pytest.mark.slow),
     ],
     ids=str,
 )
@@ -99,7 +99,9 @@ def test_memory_and_policy_have_their_own_step_sizes(fit):
         pytest.param({}, False, marks=pytest.mark.slow),
         ({"network": {"critic_memory": True, "heads_see_input": True}}, False),
         pytest.param({"auxiliary.joint": True}, True, marks=pytest.mark.slow),
-        ({"auxiliary": {"joint": True, "separate_clipping": True}}, True),
+        pytest.param(
+            {"auxiliary": {"joint": True, "separate_clipping": True}}, True, marks=pytest.mark.slow
+        ),
     ],
     ids=str,
 )
@@ -160,7 +162,8 @@ def test_epochs_stop_once_the_policy_has_moved_by_the_target(fit):
     )
 
 
-@pytest.mark.parametrize("scaled", [pytest.param(False, marks=pytest.mark.slow), True])
+@pytest.mark.parametrize("scaled", [False, True])
+@pytest.mark.slow
 def test_noise_can_be_in_units_of_the_range_and_clipped_actions_are_counted(fit, scaled):
     network = {"initialiser": "orthogonal", "scale_actions": scaled}
     settings = {"learner.num_envs": 512, "learner.minibatch_size": 4096, "network": network}

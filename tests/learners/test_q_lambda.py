@@ -27,6 +27,7 @@ def test_returns_follow_greedy_actions_and_stop_at_the_others():
     )
 
 
+@pytest.mark.slow
 def test_it_learns_the_q_values_from_random_actions_and_tiny_rewards(fit, optimised):
     """One state, in which action 1 pays. Every third step is truncated, which must not matter."""
     scale = 1e-6

@@ -13,14 +13,14 @@ import metaopt
 pytestmark = pytest.mark.cpu
 RUNS = {
     "format_1": "supervised ppo_ais",
-    "format_2": "supervised impala q_lambda ppo_ais planet own_learner own_parts",
+    "format_2": "supervised impala q_lambda ppo_ais own_learner own_parts",
 }
 # Format 2 has these learners too, and two runs show that the Orbax checkpoints are read.
 LONG_RUNS = [("format_1", name) for name in ("impala", "varibad", "dreamer")]
-# These share most of their stored state with a learner above.
+# The baselines and the multi-timescale learners.
 LONG_RUNS += [
     ("format_2", name)
-    for name in ("deepmdp", "policy_gradient", "actor_critic", "dreamer", "varibad")
+    for name in ("deepmdp", "planet", "dreamer", "varibad", "policy_gradient", "actor_critic")
 ]
 COMMANDS = {
     "train": "train --experiment=supervised.toml --workdir=new --seeds=2 --set=seed=2",

@@ -16,7 +16,7 @@ EXPERIMENTS = [
     *("delayed_reward/ais_actor_critic", "pendulum/ais_fast", "lqg/fast"),
 ]
 # Most of their code is that of another one here.
-ALIKE = ("pendulum/planet", "pendulum/varibad", "delayed_reward/ais_pg")
+ALIKE = ("pendulum/planet", "pendulum/varibad", "delayed_reward/ais_pg", "toy/ais")
 HOST_CALLS = re.compile("callback|infeed|outfeed|stablehlo.send|stablehlo.recv")
 
 
