@@ -43,6 +43,12 @@ def test_the_recorded_control_runs_reach_their_targets():
             assert means[task, recipe] >= target, (task, recipe)
 
 
+def test_the_recorded_runs_of_ais_fast_do_without_velocities():
+    runs = [x for x in records.groups("control_ablations") if x.label == "ais_fast"]
+    means = {x.experiment.task: x.values.mean() for x in runs}
+    assert means["half_cheetah"] >= 6000 and means["walker2d"] >= 2500
+
+
 def test_both_sides_of_the_gittins_benchmark_agree_to_its_stated_error():
     np.testing.assert_allclose(
         calibration.indices(30, 0.95), ours.gittins_indices(30, 0.95), rtol=0, atol=1e-5
