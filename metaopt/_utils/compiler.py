@@ -6,6 +6,8 @@ from typing import Any
 
 from jaxlib.version import __version__ as jaxlib_version
 
+from metaopt._utils.hardware import on_cpu
+
 # A source file that is younger may differ from its module. File systems' clocks lag a little.
 IMPORTED_AT = time.time_ns() - 20_000_000
 
@@ -28,7 +30,7 @@ def quick_options() -> dict[str, Any]:
     """For a program that costs more to compile than to run. They halve the time of compiling."""
     import jax  # Not above, as importing the package must stay quick.
 
-    if jaxlib_version != "0.10.2" or jax.default_backend() != "cpu":
+    if jaxlib_version != "0.10.2" or not on_cpu():
         return {}
     level = 0 if jax.config.values["jax_disable_most_optimizations"] else 1
     return {"xla_cpu_use_fusion_emitters": False, "xla_backend_optimization_level": level}
