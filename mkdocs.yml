@@ -76,6 +76,10 @@ plugins:
             separate_signature: true
             merge_init_into_class: true
             members_order: source
-            filters: ["!^_"]
+            filters:  # What the page shows is promised to users, so it leaves out our plumbing.
+              - "!^_"
+              - "!^(known|params_in|from_json|from_numbers|curve_measure|numbers|parts_of)$"
+              - "!^(readable|states_discount|shows_observations|with_inputs|quadrature)$"
+              - "!^(cache_size|detached|with_normaliser|with_scaled_logits|unroll_symbols)$"
             docstring_section_style: list
             docstring_options: { warn_missing_types: false, returns_multiple_items: false }

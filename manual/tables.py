@@ -71,7 +71,8 @@ def tasks(*families: str) -> str:
             for name, own in named.items()
         ]
         shared = {k: x for k, x in first.items() if k not in varied}
-        rows.append([", ".join(names), function.__doc__.splitlines()[0], _options(shared)])
+        separator = "<br>" if varied else ", "
+        rows.append([separator.join(names), function.__doc__.splitlines()[0], _options(shared)])
     return markdown(["Task", "Definition", "Options and defaults"], rows)
 
 

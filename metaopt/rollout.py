@@ -44,7 +44,9 @@ class Transition(NamedTuple):
     Attributes:
         actor: The episode before the step.
         memory: The memory that decided, after it observed `percept`.
+        decision: The distribution that the agent gave.
         action: As sampled. The environment got it clipped to its range.
+        timestep: What the environment then showed.
         next_percept: What followed in this episode, never the start of the next one.
         diverged: The simulation broke down: an observation was not finite or not among its
             space's choices, or the reward was beyond ±1e16 or NaN. The step then counts as a

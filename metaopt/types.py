@@ -245,7 +245,7 @@ class Environment(Protocol):
 
 @runtime_checkable
 class Agent(Protocol):
-    """A memory and a decision rule, kept apart so that analyses can implant a memory.
+    """A memory and a decision rule, kept apart so that analyses can replace the memory.
 
     It handles one episode, and must be hashable. docs/tutorial.md has a whole example.
     """

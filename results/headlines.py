@@ -84,11 +84,11 @@ def _ais() -> str:
 def _benchmarks() -> str:
     (rocks,) = (group for group in groups("rock_sample") if group.experiment.auxiliary is None)
     earned = float(np.median([seed.others["return"] for seed in rocks.seeds]))
-    best = rocks.results.references["optimal"].others["return"]
+    best, rule = (rocks.results.references[x].others["return"] for x in ("optimal", "memoryless"))
     return (
         "**The memory benchmarks come with their optima.** On RockSample(11, 11), recurrent PPO is "
-        f"published at about 13, our recipe earns {_number(earned)} in six times the steps, and a "
-        f"planner {_number(best)}."
+        f"published at about 13, and our recipe earns {_number(earned)} in six times the steps. "
+        f"But a rule without memory earns {_number(rule)}, and a planner {_number(best)}."
     )
 
 

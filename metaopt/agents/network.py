@@ -26,7 +26,9 @@ from metaopt.types import Array, Box, Discrete, Distribution, Key, Memory, Param
 
 @dataclasses.dataclass(frozen=True)
 class NetworkAgent:
-    """Its parameters are a dict: `trunk`, `actor`, and where used `critic` and `normaliser`.
+    """The agent that the built-in learners train: an encoder, a memory and a decoder.
+
+    Its parameters are a dict: `trunk`, `actor`, and where used `critic` and `normaliser`.
 
     The methods beyond the Agent protocol are for learners, and take any leading batch axes.
     """

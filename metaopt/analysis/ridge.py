@@ -17,7 +17,7 @@ _KEPT_POINTS = 20_000
 
 @dataclasses.dataclass(frozen=True, kw_only=True, repr=False)
 class Probe:
-    """All on held-out episodes.
+    """How well a linear map decodes the belief, on held-out episodes.
 
     Attributes:
         error: The mean squared error as a share of the belief's variance, which is 1 − R². It is

@@ -59,7 +59,14 @@ class Simulation(NamedTuple):
 
 
 class Structure(NamedTuple):
-    """`explained_variance` is the share of the agent's state in its leading components."""
+    """Whether an agent's memory and the reference's can stand in for each other.
+
+    Attributes:
+        explained_variance: The share of the agent's state in its leading components.
+        to_reference: The agent's states, mapped into the reference. Its `state` and `output` are
+            the state and output dissimilarities.
+        from_reference: The same the other way.
+    """
 
     explained_variance: float
     to_reference: Simulation
@@ -101,7 +108,7 @@ def compare_states(
     drivers: Sequence[Policy] | None = None,
     state_map: StateMap | None = None,
 ) -> list[Structure]:
-    """Map each agent's memory to the reference's and back, and implant the results.
+    """Map each agent's memory to the reference's and back, and let the results replace it.
 
     A large memory is compared on fewer episodes and components, and the report says so.
 
@@ -158,7 +165,7 @@ def compare_states(
         fitted = jax.device_get(
             state_map.fit(fit_key, coordinates.reshape(flat), coordinates[:, ::-1].reshape(flat))
         )
-        for index, (policy, driver) in enumerate(with_progress(pairs, "Implants", len(pairs))):
+        for index, (policy, driver) in enumerate(with_progress(pairs, "Mapped states", len(pairs))):
             sides = list(map(_Side, (policy, reference), projected[index][0]))
             maps = [jax.tree.map(lambda x, i=2 * index + way: x[i], fitted) for way in (0, 1)]
             simulate = functools.partial(_simulate, env, state_map, judge, sides, maps, driver)
@@ -177,8 +184,8 @@ def compare_hidden_states(
 ) -> Structure:
     """`compare_states` for plain arrays, such as the hidden states of a PyTorch model.
 
-    The maps are fitted on the first half of the episodes, and measured on the second. Nothing can
-    be implanted in an array, so the output errors are NaN.
+    The maps are fitted on the first half of the episodes, and measured on the second. Arrays make
+    no decisions, so the output errors are NaN.
 
     Args:
         states: [episode, time, ...], a model's state after each percept.

@@ -46,7 +46,7 @@ def expected_log_loss(prior: priors.Conjugate, horizon: int) -> float:
 
 
 def expected_return(policy: Policy, horizon: int, discount: float) -> float:
-    """The return of a player of `players` on the arms that it believes in.
+    """The exact return of one of a bandit's reference agents, on the arms that it believes in.
 
     They are Bernoulli arms or two Gaussian ones, within the limits of the optimal tables.
     """

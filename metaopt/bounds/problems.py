@@ -20,7 +20,10 @@ class Problem(NamedTuple):
 
 
 def load_problem(path: str | Path) -> Problem:
-    """Read a JSON or NPZ file. The abstraction defaults to the identity; r̂ and P̂ to a fit."""
+    """Read the three arguments of `certify` from a JSON or NPZ file.
+
+    The abstraction defaults to the identity, and r̂ and P̂ to a fit.
+    """
     with user_file("MDP file", path) as file:
         mdp, entries = read_mdp(file)
         abstraction = _abstraction(mdp, entries)

@@ -47,7 +47,7 @@ def define_flags(args: flags.FlagValues) -> None:
         flag_values=args,
     )
     flags.DEFINE_string("encoding", None, "If the file is not UTF-8 or UTF-16.", flag_values=args)
-    decimal = "The decimal mark, . or , where a number could be read in two ways."
+    decimal = "The decimal mark, `.` or `,`, where a number could be read in two ways."
     flags.DEFINE_string("decimal", None, decimal, flag_values=args)
     flags.DEFINE_float("win", None, "The reward that stands for a win.", flag_values=args)
     flags.DEFINE_float("empty_reward", None, "What an empty reward stands for.", flag_values=args)

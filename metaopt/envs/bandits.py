@@ -29,7 +29,10 @@ class BanditState(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class BanditTask:
-    """Pull one of the independent `arms`, each given by its prior, `horizon` times."""
+    """Pull one of the independent `arms`, each given by its prior, `horizon` times.
+
+    Without a `discount`, it has 0.95, and recorded trials on it count equally.
+    """
 
     arms: tuple[priors.Prior, ...]
     horizon: int = 20

@@ -17,7 +17,7 @@ _MIN_RATE = 1e-30
 
 @dataclasses.dataclass(frozen=True)
 class Bernoulli:
-    """The parameter is the probability of a 1."""
+    """Coin flips, whose hidden parameter is the probability of a 1."""
 
     forecast: ClassVar[str] = "bernoulli"
     space: ClassVar[Discrete] = Discrete(2)
@@ -28,7 +28,7 @@ class Bernoulli:
 
 @dataclasses.dataclass(frozen=True)
 class Categorical:
-    """The parameter is the vector of probabilities."""
+    """Rolls of a die, whose hidden parameter is the vector of probabilities."""
 
     categories: int
     forecast: ClassVar[str] = "categorical"
@@ -48,7 +48,7 @@ class Categorical:
 
 @dataclasses.dataclass(frozen=True)
 class Exponential:
-    """The parameter is the rate."""
+    """Exponential draws, whose hidden parameter is the rate."""
 
     forecast: ClassVar[str] = "lomax"
     space: ClassVar[Box] = Box((), low=0.0)
@@ -59,7 +59,7 @@ class Exponential:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Gaussian:
-    """The parameter is the mean. The variance is known."""
+    """Gaussian draws, whose hidden parameter is the mean. The variance is known."""
 
     noise_variance: float = 1.0
     forecast: ClassVar[str] = "normal"

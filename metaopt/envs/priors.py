@@ -32,7 +32,7 @@ class Prior(Protocol):
 
 @dataclasses.dataclass(frozen=True)
 class Beta:
-    """Over the bias of a coin."""
+    """A prior over the bias of a coin."""
 
     alpha: float
     beta: float
@@ -50,7 +50,7 @@ class Beta:
 
 @dataclasses.dataclass(frozen=True)
 class Dirichlet:
-    """Over the probabilities of some categories."""
+    """A prior over the probabilities of some categories."""
 
     concentration: tuple[float, ...]
 
@@ -70,7 +70,7 @@ class Dirichlet:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Gamma:
-    """Over the rate of exponential observations."""
+    """A prior over the rate of exponential observations."""
 
     shape: float
     rate: float
@@ -90,7 +90,7 @@ class Gamma:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Normal:
-    """Over the mean of Gaussian observations of variance `noise_variance`.
+    """A prior over the mean of Gaussian observations of variance `noise_variance`.
 
     On a bandit's arm either variance may be 0: its mean is then known, or it pays just its mean.
     """

@@ -29,6 +29,7 @@ class Entry:
     """One agent's mean per episode, in the evaluation's `measure`.
 
     Attributes:
+        value, stderr: The mean, and its standard error.
         lower, upper: The interval that holds a gap whose optimum is only bounded.
         others: Its other means and their standard errors, by their keys in the JSON.
         gap_per_step, gap_per_step_stderr: [horizon], if asked for. The first sums to the gap.
@@ -64,7 +65,7 @@ class Entry:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class SeedEntry(Entry):
-    """A trained agent's entry.
+    """One seed's `Entry`.
 
     Attributes:
         swept: The values that this seed takes from the experiment's sweep.
@@ -203,6 +204,7 @@ class Evaluation:
         return None
 
     def to_json(self) -> Json:
+        """What `metaopt evaluate --json` prints."""
         measure = self.measure
         name = measure.name if measure else ""
         tests = {test: found.to_json() for test, found in self.tests.items()}

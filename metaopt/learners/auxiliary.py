@@ -35,7 +35,7 @@ class Outcome(NamedTuple):
 
 
 class Auxiliary(Protocol):
-    """A loss on the features Z, with its own parameters and step size. It trains the trunk.
+    """A loss on the features that trains the encoder and the memory, which are called the trunk.
 
     The fields of your class are its settings, under `auxiliary`. `loss` gets `features` [time,
     batch, feature], the running `mean` and `std` of the `rewards`, and an `outcome` with each
@@ -43,6 +43,7 @@ class Auxiliary(Protocol):
     not diverge.
 
     Attributes:
+        learning_rate: For the trunk and for its own parameters.
         joint: Whether the gradients of actor and critic reach the trunk too.
     """
 
@@ -52,7 +53,8 @@ class Auxiliary(Protocol):
     @property
     def joint(self) -> bool: ...
 
-    def init(self, key: Key, agent: NetworkAgent, features: Array) -> Params: ...
+    def init(self, key: Key, agent: NetworkAgent, features: Array) -> Params:
+        """Its own parameters, for features that are shaped as `features`."""
 
     def loss(
         self,

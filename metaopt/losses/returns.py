@@ -1,14 +1,4 @@
-"""Advantages and value targets over a sequence [time] that may hold several episodes.
-
-Batch these functions with `jax.vmap`. They share their arguments, each of shape [time]:
-
-- `v_tm1`: the value before each step.
-- `v_t`: the value of what truly followed it. At a time limit that is the value of the episode's
-  last observation, and not of the next episode's first.
-- `r_t`: the reward.
-- `discount_t`: the discount, and 0 where the episode terminated.
-- `last_t`: true where the episode terminated or was truncated. Nothing crosses either ending.
-"""
+"""Advantages and value targets over a sequence [time] that may hold several episodes."""
 
 from typing import NamedTuple
 
@@ -46,7 +36,12 @@ def vtrace(
         advantage_t = ρ̄_t (r_t + γ_t (v_t + λ_t e_{t+1}) − v_{t−1})
 
     Args:
-        v_tm1, v_t, r_t, discount_t, last_t: As this module describes them.
+        v_tm1: The value before each step. Every array is [time], so batch with `jax.vmap`.
+        v_t: The value of what truly followed it. At a time limit that is the value of the episode's
+            last observation, and not of the next episode's first.
+        r_t: The reward.
+        discount_t: The discount, and 0 where the episode terminated.
+        last_t: True where the episode terminated or was truncated. Nothing crosses either ending.
         rho_tm1: ρ, each action's probability under the learner over that under the actor.
         lambda_: The decay of the trace.
 
@@ -80,7 +75,7 @@ def gae(
         value_t = v_{t−1} + advantage_t
 
     Args:
-        v_tm1, v_t, r_t, discount_t, last_t: As this module describes them.
+        v_tm1, v_t, r_t, discount_t, last_t: As for `vtrace`.
         lambda_: From 0, for one-step errors, to 1, for Monte Carlo returns.
 
     Returns:

@@ -105,6 +105,7 @@ class Comparison:
         return ", ".join(f"{path}={value}" for path, value in self.changes.items())
 
     def to_json(self) -> Json:
+        """The content of results.json."""
         data: Json = {"format": FORMAT_VERSION, "scores": [one.to_json() for one in self.scores]}
         if tested := self.test_scores.items():
             data["test_scores"] = {name: [one.to_json() for one in some] for name, some in tested}

@@ -133,6 +133,7 @@ class Run:
 
     @functools.cached_property
     def env(self) -> Environment:
+        """The task that it trained on, with its stored solution if it has one."""
         if self.experiment.task.startswith(OBJECT_TASK):
             recalled = env_objects.recall(self.path, self.experiment, self.manifest["spec"])
             return with_stored(recalled, self.path)
@@ -164,6 +165,7 @@ class Run:
 
     @functools.cached_property
     def agent(self) -> Agent:
+        """The agent without parameters, which `params` holds."""
         return self.learner.agent
 
     def _make_learner(self, swept: dict[str, float]) -> Any:
@@ -173,6 +175,7 @@ class Run:
 
     @property
     def seeds(self) -> list[int]:
+        """The seeds' numbers, in the order in which `params` stacks them."""
         return list(self.experiment.seed_numbers)
 
     @property
@@ -182,18 +185,19 @@ class Run:
 
     @property
     def snapshot_steps(self) -> list[int]:
-        """In order, from 0. In an unfinished run, the last is that of the newest checkpoint."""
+        """The steps with parameters, from 0. An unfinished run's last is its newest checkpoint."""
         return list(self._sources())
 
     @property
     def steps(self) -> int:
-        """How far the stored parameters go."""
+        """The environment step of the latest stored parameters."""
         if not (steps := self.snapshot_steps):
             raise UsageError(f"{self.path} has no parameters yet: its run has only just started.")
         return steps[-1]
 
     @property
     def finished(self) -> bool:
+        """Whether training has reached `total_steps`."""
         return self.total_steps in self._sources()
 
     def metrics(self) -> list[Row]:
@@ -228,7 +232,7 @@ class Run:
             ) from error
 
     def named_params(self, step: int | None = None) -> Named:
-        """The same as a flat dict, which needs neither the task nor the learner."""
+        """`params` as a flat dict, which needs neither the task nor the learner."""
         step = self.steps if step is None else checks.whole("step", step)
         if (source := self._sources().get(step)) is None:
             raise UsageError(f"{self.path} has no step {step}. It has {self.snapshot_steps}.")

@@ -109,10 +109,10 @@ class Structure(Section[States]):
         held_out = details.plan.held_out(results.analysis_episodes or 0)
         page.heading("Structure: does it compute the same thing?")
         page.paragraph(
-            "A small MLP maps each agent's state to the other's, and the result is implanted in "
-            "that other agent. The state error is the map's mean squared error, where always "
+            "A small MLP maps each agent's state to the other's, and the result replaces that "
+            "other agent's memory. The state error is the map's mean squared error, where always "
             "guessing the mean scores 1. The output error is the behavioural dissimilarity between "
-            "the first agent's own decisions and those that the implanted state gives. The maps "
+            "the first agent's own decisions and those that the mapped state gives. The maps "
             f"are fitted on {details.plan.episodes} episodes and measured on "
             f"{held_out:,} others. An untrained network can also remember its "
             "inputs, so compare with that."
