@@ -27,7 +27,8 @@ TASKS = {
 
 
 @pytest.fixture(autouse=True)
-def x64():
+def x64(lenient):
+    """Float32 states then meet float64 tables, which JAX's usual promotion is meant to join."""
     with jax.enable_x64(True):
         yield
 
