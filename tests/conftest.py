@@ -33,8 +33,8 @@ def pytest_runtest_setup(item):
 
 
 def pytest_configure(config):
-    """Make compilation cheap, in subprocesses too: it is most of what the quick tests cost."""
-    if config.option.markexpr == "not slow" and not ACCELERATED:
+    """Make compilation cheap, in subprocesses too: it is most of what most tests cost."""
+    if config.option.markexpr in ("not slow", "slow and not learning") and not ACCELERATED:
         flags = (
             "--xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters",
             "--xla_cpu_parallel_codegen_split_count=1",  # The other workers fill the cores.

@@ -21,6 +21,7 @@ def test_the_notebook_is_valid_and_stores_no_outputs():
 
 
 @pytest.mark.slow
+@pytest.mark.learning
 def test_the_notebooks_agent_learns(tmp_path, monkeypatch, lenient):
     module = types.ModuleType("notebook_cells")
     monkeypatch.setitem(sys.modules, module.__name__, module)

@@ -75,6 +75,7 @@ def test_the_pinned_sizes_are_the_papers(task):
 
 
 @pytest.mark.slow
+@pytest.mark.learning
 @pytest.mark.parametrize(
     ("recipe", "budget"),
     [("planet", 5e4), ("dreamer", 5e4), ("deepmdp", 5e5), ("varibad", 5e5)],
@@ -92,6 +93,7 @@ def test_the_pendulum_is_swung_up_here_and_in_gymnasium(tmp_path, recipe, budget
 
 
 @pytest.mark.slow
+@pytest.mark.learning
 def test_varibad_comes_close_to_the_optimal_bandit_player(tmp_path):
     run = metaopt.train("bandit_bernoulli_uniform/varibad", tmp_path, seeds=2)
     assert np.mean([seed.value for seed in evaluate(run, references=False).seeds]) <= 0.1

@@ -85,6 +85,7 @@ class Ledge:
 
 
 @pytest.mark.slow
+@pytest.mark.learning
 def test_dreamer_learns_to_stay_alive(fit):
     changes = {"steps": 4000, "network.continuation": True, "learner.action_repeat": 1}
     changes |= {"learner": {"gradient_steps": 120, "batch_length": 8, "horizon": 5, "starts": 32}}

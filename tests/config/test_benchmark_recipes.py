@@ -59,6 +59,7 @@ def test_the_recorded_seeds_of_rock_sample_beat_the_published_agents():
 
 
 @pytest.mark.slow
+@pytest.mark.learning
 @pytest.mark.parametrize(("task", "size"), benchmark_tables.TARGETS)
 def test_fresh_seeds_reach_the_target(tmp_path, task, size):
     options = {"level" if isinstance(size, str) else "length": size}

@@ -153,6 +153,7 @@ def test_a_predictors_intervals_cover():
 
 
 @pytest.mark.slow
+@pytest.mark.learning
 @pytest.mark.parametrize(
     ("task", "hidden"),
     [

@@ -49,6 +49,7 @@ def unstable_system():
 
 
 @pytest.mark.slow
+@pytest.mark.learning
 @pytest.mark.parametrize("system", [CART, unstable_system()], ids=repr)
 def test_a_tenth_of_the_fast_recipe_comes_within_three_percent(system, fit):
     env = Lqg(system)

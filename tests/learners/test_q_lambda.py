@@ -128,6 +128,7 @@ def test_continuous_actions_are_refused():
 
 
 @pytest.mark.slow
+@pytest.mark.learning
 @pytest.mark.parametrize("task", ["tiger", "voicemail", "cheese_maze", "t_maze", "reversal_bandit"])
 def test_fast_comes_within_one_percent_of_the_optimum(tmp_path, task):
     run = metaopt.train(f"{task}/fast", tmp_path, seeds=3)

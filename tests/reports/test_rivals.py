@@ -4,7 +4,7 @@ import pytest
 
 import metaopt
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.learning]
 SMALL = {"network.layers": 1, "network.width": 16, "log.rows": 2, "log.monitor_episodes": 0}
 
 

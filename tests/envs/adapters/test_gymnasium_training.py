@@ -83,6 +83,7 @@ def test_multidiscrete_actions_are_learnt_from_an_object(learner, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.learning
 @pytest.mark.parametrize("hide", [[], [1, 3]])
 def test_cartpole_is_solved(hide, tmp_path):
     overrides = {"seed": 200, "env.hide": hide}

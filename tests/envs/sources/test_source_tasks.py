@@ -72,6 +72,7 @@ def test_bad_options_are_refused(task, options, message):
 
 
 @pytest.mark.slow
+@pytest.mark.learning
 @pytest.mark.parametrize("task", ["hmm", "switching_ptw"])
 def test_fast_trains_and_shrinks_the_gap(tmp_path, task):
     np.savez(tmp_path / "model.npz", **MODEL)
