@@ -13,7 +13,7 @@ from metaopt.training.study import Member, Study, load_study
 
 FOLDER = Path(__file__).parent
 FORMAT_VERSION = 1
-_CURVES = ("gap", "return", "reward_error", "transition_error")
+_CURVES = ("gap", "return", "log_loss", "reward_error", "transition_error")
 
 
 def path_of(study: Study, member: Member, folder: Path = FOLDER) -> Path:

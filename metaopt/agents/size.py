@@ -15,7 +15,7 @@ class AgentSize:
     Attributes:
         parameters: As `Policy.parameter_count` gives them.
         memory_size: How many numbers its memory carries from one step to the next.
-        width: Of a network, which `network.parameters` may have chosen.
+        width: Of a network's layers, which `network.parameters` may have chosen.
     """
 
     parameters: int
@@ -28,7 +28,8 @@ class AgentSize:
         one_seed = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), shapes)
         parameters = Policy(agent, one_seed).parameter_count
         if isinstance(agent, NetworkAgent):
-            return cls(parameters, agent.memory_module.carried, agent.config.width)
+            width = agent.config.width if agent.config.has_trunk else None
+            return cls(parameters, agent.memory_module.carried, width)
         memory = jax.tree.leaves(jax.eval_shape(agent.initial_memory))
         return cls(parameters, sum(leaf.size for leaf in memory), None)
 

@@ -56,11 +56,15 @@ class Measure:
     def caption(self) -> str:
         if self.name == "log_loss":
             return "The log loss is summed over an episode, in nats. Lower is better."
-        if self.name == "gap":
-            lost = "log loss in nats" if self.unit == "nats" else "expected return"
+        if self.name == "gap" and self.unit == "nats":
             return (
-                f"The gap is how much worse an agent's {'discounted ' * self.discounted}{lost} is "
-                "than the Bayes-optimal agent's, per episode. 0 is optimal."
+                "In prediction, the gap is an episode's log loss beyond the Bayes-optimal agent's, "
+                "in nats."
+            )
+        if self.name == "gap":
+            return (
+                f"With actions, the gap is how far the expected {'discounted ' * self.discounted}"
+                "return falls short of the Bayes-optimal agent's."
             )
         return (
             f"The return is the {'' if self.discounted else 'un'}discounted sum of an episode's "

@@ -1,7 +1,7 @@
 """Show the AIS bounds of a finite MDP beside the true loss of value.
 
 With --mdp, for `toy` or for the abstraction in a JSON or NPZ file. With --workdir, for the
-quantised memory of each checkpoint of a run; the plot and its data go to WORKDIR/certificate/.
+quantised memory of each snapshot of a run; the plot and its data go to WORKDIR/certificate/.
 """
 
 import dataclasses
@@ -64,7 +64,7 @@ def _toy() -> Output:
         [["optimal", *mdp.optimal_values], ["best memoryless", *best.values]],
     )
     sections = [
-        f"The codebook machine\n{_describe(mdp, machine)}",
+        f"The codebook machine, whose memory tracks the state\n{_describe(mdp, machine)}",
         f"The best two-state aggregation, features {best.features}\n{_describe(mdp, memoryless)}",
         f"By enumeration, the best policy on two memoryless features takes actions {best.actions}."
         f"\nIt loses {number(best_gap)}; the dynamic program need not find it.\n{values}",

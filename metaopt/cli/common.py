@@ -85,9 +85,9 @@ def _parse_value(text: str) -> Any:
 
 
 def number(value: float, digits: int = 5) -> str:
-    """To `digits` decimals, or to significant digits if that would show fewer than three."""
+    """To `digits` decimals, or to three significant digits if that would show fewer."""
     if value and abs(value) < 10.0 ** (2 - digits):
-        return f"{value:.{max(digits - 1, 3)}g}"
+        return f"{value:.3g}"
     return f"{value:.{digits}f}"
 
 

@@ -107,6 +107,11 @@ class NetworkConfig(BaseConfig):
             if vars(self)[name] is not None:
                 checks.count(1, most, **{name: vars(self)[name]})
 
+    @property
+    def has_trunk(self) -> bool:
+        """Whether any layer, and so any of `width`, comes before the actor and the critic."""
+        return self.memory != "none" or any((self.encoder_layers, self.decoder_layers, self.layers))
+
     def idle_settings(self, spec: Spec, swept: Collection[str]) -> Iterator[Idle]:
         declared = _settings_of(registry.memory_class(self.memory))
         dense = self.encoder_layers + self.decoder_layers
@@ -119,7 +124,7 @@ class NetworkConfig(BaseConfig):
             yield Idle("width", "network.parameters chooses the width", refused=True)
         if self.head_layers == 0:
             yield Idle("head_width", "network.head_layers is 0")
-        if self.memory == "none" and not dense and not self.layers:
+        if not self.has_trunk:
             reason = "the network has no memory, encoder or decoder"
             yield Idle("width critic_memory heads_see_input", reason)
         if "activation" not in declared and not dense + self.head_layers:

@@ -68,9 +68,9 @@ def _add_summary(page: Page, scores: TrialScores) -> None:
     interval = show_range(*scores.gap_interval)
     error = f", with a 95% interval over {scores.stderr_over} of {interval}"
     page.answer(
-        f"The choices lose {show(scores.gap)} per episode to the Bayes-optimal player"
-        f"{error if np.isfinite(scores.gap_stderr) else ''}. "
-        f"{scores.trials['optimal'].mean():.0%} of them were optimal."
+        f"{scores.trials['optimal'].mean():.0%} of the choices were optimal. "
+        f"An episode loses {show(scores.gap)} to the Bayes-optimal player"
+        f"{error if np.isfinite(scores.gap_stderr) else ''}."
     )
     if scores.bounds:
         page.notice(str(scores.bounds))

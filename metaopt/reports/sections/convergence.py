@@ -19,27 +19,27 @@ from metaopt.reports.references import display_name
 from metaopt.reports.section import Measured, Section
 from metaopt.types import Policy, Spec
 
-_MAX_CHECKPOINTS = 20
+_MAX_SNAPSHOTS = 20
 _MAPPED_SEEDS = 3
-_LATE_CHECKPOINTS = 5
-# Checkpoints whose steps differ by less than this factor would repeat each other's row.
+_LATE_SNAPSHOTS = 5
+# Snapshots whose steps differ by less than this factor would repeat each other's row.
 _DISTINCT = 1.25
 
 
-class CheckpointMap(NamedTuple):
-    """Checkpoints as `points` [seed, checkpoint, 2], which keep that share of their distances."""
+class SnapshotMap(NamedTuple):
+    """Snapshots as `points` [seed, snapshot, 2], which keep that share of their distances."""
 
     seeds: list[int]
     points: np.ndarray
     kept: float
 
 
-class Checkpoints(NamedTuple):
-    """`by_seed` has each seed's dissimilarity [checkpoint, time], at the checkpoints' `steps`."""
+class Snapshots(NamedTuple):
+    """`by_seed` has each seed's dissimilarity [snapshot, time], at the snapshots' `steps`."""
 
     steps: list[int]
     by_seed: Mapping[int, np.ndarray]
-    map: CheckpointMap | None
+    map: SnapshotMap | None
     is_sweep: bool
 
     def median(self, results: Evaluation) -> np.ndarray | None:
@@ -48,27 +48,27 @@ class Checkpoints(NamedTuple):
         return np.median(own, axis=0) if own else None
 
 
-class Convergence(Section[Checkpoints]):
-    def measure(self, scored: ScoredRun) -> Measured[Checkpoints]:
+class Convergence(Section[Snapshots]):
+    def measure(self, scored: ScoredRun) -> Measured[Snapshots]:
         if not (optimal := scored.reference):
             return Measured()
         env, seeds, stored = scored.env, scored.seeds, scored.run.snapshot_steps
-        chosen = np.unique(np.linspace(0, len(stored) - 1, _MAX_CHECKPOINTS).round().astype(int))
+        chosen = np.unique(np.linspace(0, len(stored) - 1, _MAX_SNAPSHOTS).round().astype(int))
         steps, left_out, mapped = [stored[index] for index in chosen], [], []
-        logging.getLogger(__name__).info("Following %d checkpoints.", len(steps))
+        logging.getLogger(__name__).info("Following %d snapshots.", len(steps))
         longer, reference = convergence.extended(env)
         if longer is env and env.spec.horizon > 1:
             left_out.append(
                 "Convergence is not shown past the trained horizon, where this optimal agent ends."
             )
 
-        def checkpoints() -> Iterator[Policy]:  # One snapshot is in memory at a time.
+        def snapshots() -> Iterator[Policy]:  # One snapshot is in memory at a time.
             for step in steps:
                 policies = scored.policies(step)
                 mapped.append(policies[:_MAPPED_SEEDS])
                 yield from policies
 
-        terms = behaviour.shortfalls(longer, reference, checkpoints(), scored.key, scored.episodes)
+        terms = behaviour.shortfalls(longer, reference, snapshots(), scored.key, scored.episodes)
         each = np.abs(terms).reshape(len(steps), len(seeds), -1).swapaxes(0, 1)
 
         agents = [optimal.policy, *(one for path in zip(*mapped, strict=True) for one in path)]
@@ -76,15 +76,15 @@ class Convergence(Section[Checkpoints]):
         if np.isfinite(distances).all():
             points, kept = convergence.scale_to_plane(distances)
             paths = points[1:].reshape(-1, len(steps), 2)
-            plane = CheckpointMap(seeds[:_MAPPED_SEEDS], paths, kept)
+            plane = SnapshotMap(seeds[:_MAPPED_SEEDS], paths, kept)
         else:
-            left_out.append("There is no map of checkpoints: some outputs are not finite.")
+            left_out.append("There is no map of snapshots: some outputs are not finite.")
         by_seed = dict(zip(seeds, each, strict=True))
-        found = Checkpoints(steps, by_seed, plane, scored.scores.is_sweep)
+        found = Snapshots(steps, by_seed, plane, scored.scores.is_sweep)
         return Measured(details=found, left_out=left_out)
 
     def draw_run(
-        self, page: Page, groups: Sequence[Group], spec: Spec, details: Checkpoints | None
+        self, page: Page, groups: Sequence[Group], spec: Spec, details: Snapshots | None
     ) -> None:
         if details is None or len(details.steps) < 2:
             return
@@ -94,7 +94,7 @@ class Convergence(Section[Checkpoints]):
         if details.map:
             _add_paths(page, details.map, spec, reference)
 
-    def summarise(self, results: Evaluation, details: Checkpoints | None) -> Json:
+    def summarise(self, results: Evaluation, details: Snapshots | None) -> Json:
         """A sweep has a dissimilarity for each of its settings, and one map for them all."""
         if details is None or (median := details.median(results)) is None:
             return {}
@@ -104,12 +104,12 @@ class Convergence(Section[Checkpoints]):
         return {"convergence": {"steps": details.steps, "dissimilarity": median, "map": plane}}
 
 
-def _add_paths(page: Page, found: CheckpointMap, spec: Spec, reference: str) -> None:
+def _add_paths(page: Page, found: SnapshotMap, spec: Spec, reference: str) -> None:
     distance = "Jensen-Shannon distance" if spec.forecast else "difference in cumulative regret"
     page.figure(
         "paths",
         draw_paths(found, reference, "√nats" if spec.forecast else "reward"),
-        f"Multidimensional scaling of the first seeds' checkpoints, by their {distance}. "
+        f"Multidimensional scaling of the first seeds' snapshots, by their {distance}. "
         "Points that lie close together behave alike, so a seed that learns travels to the "
         f"star. The plane keeps {found.kept:.1%} of the squared distances, and small "
         "distances can look shorter than they are.",
@@ -117,7 +117,7 @@ def _add_paths(page: Page, found: CheckpointMap, spec: Spec, reference: str) -> 
 
 
 def _add_heat_maps(
-    page: Page, found: Checkpoints, groups: Sequence[Group], spec: Spec, reference: str
+    page: Page, found: Snapshots, groups: Sequence[Group], spec: Spec, reference: str
 ) -> None:
     """One for each setting of a sweep. They share their colours, so that they can be compared."""
     times = np.arange(next(iter(found.by_seed.values())).shape[1])
@@ -151,7 +151,7 @@ def _norm(values: np.ndarray) -> Normalize:
     return LogNorm(lowest, positive.max(), clip=True)
 
 
-def distinct_checkpoints(steps: Sequence[int]) -> list[int]:
+def distinct_snapshots(steps: Sequence[int]) -> list[int]:
     """The indices of those after step 0 that get a row. The last always does."""
     kept: list[int] = []
     for index in reversed(range(len(steps))):
@@ -165,7 +165,7 @@ def draw_heat_map(
 ) -> Figure:
     """A logarithmic axis has no place for step 0, so the untrained network has a strip below."""
     values = np.maximum(values, norm.vmin or 0)
-    rows = distinct_checkpoints(steps)
+    rows = distinct_snapshots(steps)
     logs = np.log(np.asarray(steps, float)[rows])
     edges = np.exp([logs[0] - 0.35, *(logs[1:] + logs[:-1]) / 2, logs[-1] + 0.12])
     times = np.arange(values.shape[1] + 1) + 0.5
@@ -187,12 +187,12 @@ def draw_heat_map(
     return figure
 
 
-def draw_paths(found: CheckpointMap, reference: str, unit: str) -> Figure:
-    """The seeds' checkpoints in the plane, and a closer look at the last few."""
+def draw_paths(found: SnapshotMap, reference: str, unit: str) -> Figure:
+    """The seeds' snapshots in the plane, and a closer look at the last few."""
     paths = np.asarray(found.points)
-    views = {"all checkpoints": 0}
-    if paths.shape[1] >= 2 * _LATE_CHECKPOINTS:
-        views[f"the last {_LATE_CHECKPOINTS}"] = -_LATE_CHECKPOINTS
+    views = {"all snapshots": 0}
+    if paths.shape[1] >= 2 * _LATE_SNAPSHOTS:
+        views[f"the last {_LATE_SNAPSHOTS}"] = -_LATE_SNAPSHOTS
     figure, panels = plotting.panels(len(views), height=3.5)
     for axes, (title, first) in zip(panels, views.items(), strict=True):
         for index, (seed, path) in enumerate(zip(found.seeds, paths, strict=True)):

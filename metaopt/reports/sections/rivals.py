@@ -32,11 +32,11 @@ _MEANING = (
     "from that predictor, in nats. For numbers it is the squared difference of the predicted means."
 )
 _PREFIX = "distance_from"
-_MAX_CHECKPOINTS, _STEPS = 24, 6400
+_MAX_SNAPSHOTS, _STEPS = 24, 6400
 
 
 class Course(NamedTuple):
-    """By task and rival, the distances [seed, checkpoint] of the `seeds` at these `steps`."""
+    """By task and rival, the distances [seed, snapshot] of the `seeds` at these `steps`."""
 
     steps: list[int]
     seeds: list[int]
@@ -58,7 +58,7 @@ class Rivals(Section[Course]):
             return Measured()
         logging.getLogger(__name__).info("Comparing with %s.", ", ".join(rivals.agents))
         stored = scored.run.snapshot_steps
-        chosen = np.unique(np.linspace(0, len(stored) - 1, _MAX_CHECKPOINTS).round().astype(int))
+        chosen = np.unique(np.linspace(0, len(stored) - 1, _MAX_SNAPSHOTS).round().astype(int))
         steps = [stored[index] for index in chosen]
         count = int(np.clip(_STEPS // scored.env.spec.horizon, 1, scored.episodes))
         keys, distances = shared.episode_keys(scored.key, count), {}
