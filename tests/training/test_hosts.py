@@ -106,12 +106,12 @@ def test_the_leaders_refusal_ends_both(start_pair):
     [
         ("--experiment=misspelt", 2, "Unknown experiment"),
         ("--set=learner.rate=0.2", 2, "learner.rate is 0.1 in process 0"),
-        ("--set=task=broken/my_task.py:Lever", 1, "ZeroDivisionError"),
+        ("--checkpoint_seconds=7", 1, "ZeroDivisionError"),
     ],
 )
 def test_a_followers_error_ends_both(start_pair, flag, status, message):
-    Path("broken").mkdir()
-    Path("broken/my_task.py").write_text("1 / 0")
+    with Path("my_task.py").open("a") as task:  # Equal settings, so that no refusal comes first.
+        task.write("import sys\n1 / ('--checkpoint_seconds=7' not in sys.argv)\n")
     statuses, errors = ends(start_pair(follower=[flag]))
     assert statuses == [status] * 2 and all(message in text for text in errors)
 
