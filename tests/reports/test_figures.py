@@ -272,7 +272,7 @@ def test_a_sweeps_convergence_maps_are_named_and_share_their_colours(page):
         "", {}, whole.experiment, dataclasses.replace(whole.results, seeds=seeds), []
     )
     by_seed = {entry.seed: np.full((2, 3), entry.value) for entry in seeds}
-    found = convergence.Checkpoints([0, 100], by_seed, None, is_sweep=True)
+    found = convergence.Snapshots([0, 100], by_seed, None, is_sweep=True)
     convergence.Convergence().draw_run(page, groups, whole.experiment.make_env().spec, found)
     for seed, figure in enumerate(page.figures.values()):
         axes = figure.axes[0]

@@ -5,11 +5,11 @@ from metaopt.cli.results import as_text
 from metaopt.evaluation.results import STAGES, SeedEntry
 from metaopt.reports.findings import Findings
 from metaopt.reports.scores import headline
-from metaopt.reports.sections.convergence import Checkpoints, Convergence
+from metaopt.reports.sections.convergence import Convergence, Snapshots
 
 VALUES = {0: 1.0, 1: 100.0, 2: 3.0, 3: 300.0}
 PATHS = ["probe.shuffled", *(p for s in STAGES for p in (f"probe.{s}", f"{s}.behaviour"))]
-FOLLOWED = Checkpoints([1], {s: np.full((1, 1), x) for s, x in VALUES.items()}, None, is_sweep=True)
+FOLLOWED = Snapshots([1], {s: np.full((1, 1), x) for s, x in VALUES.items()}, None, is_sweep=True)
 SWEEP = Findings(
     experiment="coin",
     task="coin",
