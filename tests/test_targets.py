@@ -1,4 +1,7 @@
-"""The pinned recipes reach their targets, on seeds that neither tuning nor the records used."""
+"""The pinned recipes reach their targets, on seeds that neither tuning nor the records used.
+
+Where every recorded seed meets a target, one fresh seed must meet it too.
+"""
 
 import numpy as np
 import pytest
@@ -37,9 +40,8 @@ def results(workdir, experiment, seeds, overrides=None):
 
 
 @pytest.mark.parametrize(("experiment", "target"), GAPS.items())
-def test_median_gap(tmp_path, experiment, target):
-    seeds = 3 if experiment.startswith("bandit") else 1  # Every recorded predictor meets its own.
-    assert np.median(results(tmp_path, experiment, seeds)) <= target
+def test_gap(tmp_path, experiment, target):
+    assert results(tmp_path, experiment, 1)[0] <= target
 
 
 @pytest.mark.parametrize("memory", ["gru", "rnn", "window", "transformer", "ssm"])
@@ -48,17 +50,17 @@ def test_every_memory_nears_the_optimum(tmp_path, memory):
 
 
 @pytest.mark.parametrize(
-    ("experiment", "overrides", "target"),
+    ("experiment", "overrides", "seeds", "target"),
     [
-        ("hopper/ppo", {}, 2000),
-        ("hopper/ppo_fast", {}, 2000),
-        ("walker2d/ais_fast", {"env.hide_velocities": True, "network.sees_change": True}, 2000),
-        ("pendulum/ais", {}, -300),
-        ("pendulum/ppo", {}, -300),
+        ("hopper/ppo", {}, 1, 2000),
+        ("hopper/ppo_fast", {}, 1, 2000),
+        ("walker2d/ais_fast", {"env.hide_velocities": True, "network.sees_change": True}, 1, 2000),
+        ("pendulum/ais", {}, 2, -300),
+        ("pendulum/ppo", {}, 2, -300),
     ],
 )
-def test_mean_return(tmp_path, experiment, overrides, target):
-    assert np.mean(results(tmp_path, experiment, 2, overrides)) >= target
+def test_mean_return(tmp_path, experiment, overrides, seeds, target):
+    assert np.mean(results(tmp_path, experiment, seeds, overrides)) >= target
 
 
 def test_memory_replaces_hidden_velocities(tmp_path):

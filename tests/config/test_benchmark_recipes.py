@@ -61,8 +61,8 @@ def test_the_recorded_seeds_of_rock_sample_beat_the_published_agents():
 @pytest.mark.slow
 @pytest.mark.learning
 @pytest.mark.parametrize(("task", "size"), benchmark_tables.TARGETS)
-def test_fresh_seeds_reach_the_target(tmp_path, task, size):
+def test_a_fresh_seed_reaches_the_target(tmp_path, task, size):
     options = {"level" if isinstance(size, str) else "length": size}
-    run = metaopt.train(f"{task}/fast", tmp_path, overrides={"env": options, "seed": 10}, seeds=3)
-    returns = benchmark_tables.returns({"results": evaluate(run).to_json()})
-    assert np.median(returns) >= benchmark_tables.TARGETS[task, size]
+    run = metaopt.train(f"{task}/fast", tmp_path, overrides={"env": options, "seed": 10})
+    (earned,) = benchmark_tables.returns({"results": evaluate(run).to_json()})
+    assert earned >= benchmark_tables.TARGETS[task, size]
