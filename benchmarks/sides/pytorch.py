@@ -47,16 +47,16 @@ class Predictor:
 
 
 class BanditPlayer:
+    """One update for each batch of episodes, whose gradients stop every `unroll` steps."""
+
     batch, unroll, discount = 16, 5, 0.95
 
     def __init__(self) -> None:
         self.network = Network(3, 256, 3, 2.5e-5)  # Two logits and a value.
-        self.time = 0
-        self._reset()
 
     def _reset(self) -> None:
         self.arms, self.inputs = torch.rand(self.batch, 2), torch.zeros(1, self.batch, 3)
-        self.memory: Memory = None
+        self.memory = (torch.zeros(1, self.batch, 256),) * 2
 
     @torch.no_grad()
     def _act(self) -> tuple[torch.Tensor, ...]:
@@ -65,35 +65,40 @@ class BanditPlayer:
         action = torch.multinomial(log_probs.exp(), 1)
         reward = torch.bernoulli(self.arms.gather(1, action))
         self.inputs = torch.cat([1 - action, action, reward], -1)[None]
-        return self.inputs[0], action, log_probs.gather(1, action)[:, 0], reward[:, 0]
+        return action, log_probs.gather(1, action)[:, 0], reward[:, 0]
 
     def update(self) -> int:
-        first_inputs, memory = self.inputs, self.memory
-        steps = [self._act() for _ in range(self.unroll)]
-        inputs, action, acted_log_prob, reward = map(torch.stack, zip(*steps, strict=True))
-        outputs, _ = self.network(torch.cat([first_inputs, inputs]), memory)
-        log_probs, values = outputs[:-1, :, :2].log_softmax(-1), outputs[..., 2]
+        self._reset()
+        shown, memories, steps = [], [], []
+        for _ in range(HORIZON):
+            shown.append(self.inputs[0])
+            memories.append(self.memory)
+            steps.append(self._act())
+        action, acted_log_prob, reward = map(torch.stack, zip(*steps, strict=True))
+        # The unrolls run side by side, each from the memory that it was acted with.
+        starts = [torch.cat(x, 1) for x in zip(*memories[:: self.unroll], strict=True)]
+        outputs, _ = self.network(
+            torch.cat(torch.stack(shown).split(self.unroll), 1), tuple(starts)
+        )
+        outputs = torch.cat(outputs.split(self.batch, 1))
+        log_probs, values = outputs[..., :2].log_softmax(-1), outputs[..., 2]
         log_prob = log_probs.gather(2, action)[..., 0]
-        self.time += self.unroll
-        ended = self.time % HORIZON == 0
 
         with torch.no_grad():
             weight = (log_prob - acted_log_prob).exp().clamp(max=1.0)
-            bootstrapped = torch.cat([values[:-1], values[-1:] * (not ended)])
+            bootstrapped = functional.pad(values, (0, 0, 0, 1))
             errors = weight * (reward + self.discount * bootstrapped[1:] - bootstrapped[:-1])
             corrections = [torch.zeros(self.batch)]
-            for t in reversed(range(self.unroll)):
+            for t in reversed(range(HORIZON)):
                 corrections.insert(0, errors[t] + self.discount * weight[t] * corrections[0])
             targets = bootstrapped + torch.stack(corrections)
-            advantage = weight * (reward + self.discount * targets[1:] - values[:-1])
+            advantage = weight * (reward + self.discount * targets[1:] - values)
         entropy = -(log_probs.exp() * log_probs).sum(-1).mean()
-        value_loss = 0.5 * functional.mse_loss(values[:-1], targets[:-1])
+        value_loss = 0.5 * functional.mse_loss(values, targets[:-1])
         self.network.apply_gradients(
             -(advantage * log_prob).mean() + 0.48 * value_loss - 0.003 * entropy
         )
-        if ended:
-            self._reset()
-        return self.unroll * self.batch
+        return HORIZON * self.batch
 
 
 def _side(make: Callable[[], Predictor | BanditPlayer], seeds: int, updates: int) -> Side:
@@ -119,4 +124,4 @@ def prediction(seeds: int) -> Side:
 
 
 def bandit(seeds: int) -> Side:
-    return _side(BanditPlayer, seeds, 8)
+    return _side(BanditPlayer, seeds, 2)
