@@ -96,9 +96,10 @@ def test_dreamer_learns_to_stay_alive(fit):
         state, metrics = fit(learner, KEY)
         policy, keys = Policy(learner.agent, state.params), jax.random.split(KEY, 50)
         play = jax.vmap(lambda key: rollout.run_episode(Ledge(), policy, key, greedy=True)[1])
-        return metrics["return"].total[0] / metrics["return"].weight[0], play(keys).sum(1).mean()
+        return metrics["return"], play(keys).sum(1).mean()
 
-    at_random, trained = jax.jit(lengths)()
+    returns, trained = jax.device_get(jax.jit(lengths)())
+    at_random = returns.total[0] / returns.weight[0]
     assert at_random < 6 and trained > 18
 
 
