@@ -1,4 +1,3 @@
-import gc
 import importlib.util
 import os
 import re
@@ -11,10 +10,11 @@ import jax
 import pytest
 
 from metaopt._utils.promotion import lenient_promotion
+from metaopt.cli.main import collect_garbage_rarely
 
 pytest_plugins = ["tests.run_fixtures"]
 
-gc.set_threshold(200_000, 20, 100)  # As the commands do. It saves a seventh of the tests' time.
+collect_garbage_rarely()  # It saves a seventh of the tests' time.
 # Two devices, as the command line sets up on two cores, so that sharding is always exercised.
 jax.config.update("jax_num_cpu_devices", 2)
 # An implicit broadcast or cast in our code is an error.

@@ -49,11 +49,15 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
     launch(argv[0], argv[1:])
 
 
+def collect_garbage_rarely() -> None:
+    """Importing and tracing make millions of objects that live on, so collecting them is wasted."""
+    gc.set_threshold(200_000, 20, 100)
+
+
 def launch(command: str, argv: Sequence[str] | None = None) -> NoReturn:
     """Run one command as an absl program, and exit."""
     argv = sys.argv[1:] if argv is None else argv
-    # Importing and tracing make millions of objects that live on, so collecting them is wasted.
-    gc.set_threshold(200_000, 20, 100)
+    collect_garbage_rarely()
     atexit.register(gc.freeze)
     app.run(lambda _: _report_status(command, argv), argv=[f"metaopt {command}"])
     raise AssertionError("absl's app.run always exits")

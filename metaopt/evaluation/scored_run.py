@@ -5,6 +5,8 @@ import functools
 import logging
 import os
 
+import numpy as np
+
 from metaopt._utils.keys import Purpose, key_for
 from metaopt.analysis import behaviour
 from metaopt.analysis.episodes import EPISODES
@@ -55,6 +57,12 @@ class ScoredRun:
         self.seeds = self._finite[:_MAX_SEEDS]
         self.episodes = int(episodes or EPISODES)
         self.key = key_for(run.experiment.seed, Purpose.ANALYSE)
+
+    def spaced_steps(self, most: int) -> list[int]:
+        """Those of at most so many snapshots, picked evenly from the first to the last."""
+        stored = self.run.snapshot_steps
+        places = np.unique(np.linspace(0, len(stored) - 1, most).round().astype(int))
+        return [stored[place] for place in places]
 
     def policies(self, step: int) -> list[Policy]:
         """Those of `seeds` at a snapshot."""

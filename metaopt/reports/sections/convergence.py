@@ -52,9 +52,8 @@ class Convergence(Section[Snapshots]):
     def measure(self, scored: ScoredRun) -> Measured[Snapshots]:
         if not (optimal := scored.reference):
             return Measured()
-        env, seeds, stored = scored.env, scored.seeds, scored.run.snapshot_steps
-        chosen = np.unique(np.linspace(0, len(stored) - 1, _MAX_SNAPSHOTS).round().astype(int))
-        steps, left_out, mapped = [stored[index] for index in chosen], [], []
+        env, seeds, steps = scored.env, scored.seeds, scored.spaced_steps(_MAX_SNAPSHOTS)
+        left_out, mapped = [], []
         logging.getLogger(__name__).info("Following %d snapshots.", len(steps))
         longer, reference = convergence.extended(env)
         if longer is env and env.spec.horizon > 1:

@@ -57,9 +57,7 @@ class Rivals(Section[Course]):
         if not scored.reference or not (rivals := optimum_of(scored.env).rivals()):
             return Measured()
         logging.getLogger(__name__).info("Comparing with %s.", ", ".join(rivals.agents))
-        stored = scored.run.snapshot_steps
-        chosen = np.unique(np.linspace(0, len(stored) - 1, _MAX_SNAPSHOTS).round().astype(int))
-        steps = [stored[index] for index in chosen]
+        steps = scored.spaced_steps(_MAX_SNAPSHOTS)
         count = int(np.clip(_STEPS // scored.env.spec.horizon, 1, scored.episodes))
         keys, distances = shared.episode_keys(scored.key, count), {}
         for task, env in rivals.tasks.items():
