@@ -10,11 +10,13 @@ import jax.numpy as jnp
 import optax
 
 from metaopt._utils import checks
+from metaopt.capabilities import Capabilities
 from metaopt.learners.auxiliary import Outcome
 from metaopt.learners.experience import Experience, Features
 from metaopt.learners.on_policy import OnPolicyConfig, OnPolicyLearner, OnPolicyState
+from metaopt.learners.short_episodes import Limited
 from metaopt.losses.returns import score_weights
-from metaopt.types import Array, Idle, Key, Metrics, Params, Spec, State
+from metaopt.types import Array, Environment, Idle, Key, Metrics, Params, Spec, State
 
 # Each lies in (½, 1], so the step sizes sum to infinity and their squares do not. Their order
 # makes each ratio of a slower step size to a faster one vanish (Assumption E.1).
@@ -41,7 +43,7 @@ class TimescalesConfig(OnPolicyConfig):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class PolicyGradientConfig(TimescalesConfig):
-    """REINFORCE, which has no critic.
+    """REINFORCE, which has no critic. Training episodes end after `unroll_length` steps at most.
 
     Attributes:
         baseline: Subtract from each step's return its mean over the environments.
@@ -110,6 +112,14 @@ class PolicyGradient(_OneStepPerRollout):
     """Section 4.2: Monte Carlo returns, on rollouts from fresh start states."""
 
     config: PolicyGradientConfig
+
+    @functools.cached_property
+    def training_env(self) -> Environment:
+        """No episode outlasts its rollout. One that is cut off there still logs its return."""
+        length = self.config.unroll_length
+        if length >= self.env.spec.horizon or Capabilities(self.env).on_host:
+            return self.env
+        return Limited(self.env, length)
 
     @property
     def policy_groups(self) -> Mapping[str, tuple[str, ...]]:

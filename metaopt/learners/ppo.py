@@ -15,6 +15,7 @@ from metaopt.learners.auxiliary import Outcome
 from metaopt.learners.experience import Experience, Features, cut_into_chunks
 from metaopt.learners.on_policy import OnPolicyConfig, OnPolicyLearner, OnPolicyState
 from metaopt.learners.optimiser import Schedule, annealed, interpolated
+from metaopt.learners.short_episodes import Limited
 from metaopt.losses.returns import Targets, gae
 from metaopt.types import (
     Array,
@@ -26,7 +27,6 @@ from metaopt.types import (
     Params,
     Spec,
     State,
-    TimeStep,
 )
 
 Learnt = tuple[Params, State]  # The parameters, and the optimiser's state.
@@ -129,24 +129,6 @@ class Steps(NamedTuple):
     targets: Targets
 
 
-@dataclasses.dataclass(frozen=True)
-class _Limited:
-    """The task with a shorter horizon, at which the rollout truncates it."""
-
-    env: Environment
-    horizon: int
-
-    @property
-    def spec(self) -> Spec:
-        return dataclasses.replace(self.env.spec, horizon=self.horizon, truncates=True)
-
-    def reset(self, key: Key) -> tuple[State, TimeStep]:
-        return self.env.reset(key)
-
-    def step(self, key: Key, state: State, action: Array) -> tuple[State, TimeStep]:
-        return self.env.step(key, state, action)
-
-
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Ppo(OnPolicyLearner[PpoConfig]):
     def __post_init__(self) -> None:
@@ -166,7 +148,7 @@ class Ppo(OnPolicyLearner[PpoConfig]):
             return self.env
         if Capabilities(self.env).on_host:
             raise checks.UsageError("This task keeps its own time: set env.horizon instead.")
-        return _Limited(self.env, limit)
+        return Limited(self.env, limit)
 
     @property
     def policy_groups(self) -> Mapping[str, tuple[str, ...]]:

@@ -15,6 +15,24 @@ from metaopt.rollout import Transition
 from metaopt.types import Array, Environment, Key, Spec, State, TimeStep
 
 
+@dataclasses.dataclass(frozen=True)
+class Limited:
+    """The task with a shorter horizon, at which the rollout truncates it."""
+
+    env: Environment
+    horizon: int
+
+    @property
+    def spec(self) -> Spec:
+        return dataclasses.replace(self.env.spec, horizon=self.horizon, truncates=True)
+
+    def reset(self, key: Key) -> tuple[State, TimeStep]:
+        return self.env.reset(key)
+
+    def step(self, key: Key, state: State, action: Array) -> tuple[State, TimeStep]:
+        return self.env.step(key, state, action)
+
+
 class Countdown(NamedTuple):
     state: State
     steps_left: Array  # Infinite in an episode that is played in full.

@@ -185,6 +185,14 @@ def test_the_multi_timescale_learners_solve_a_delayed_reward(fit, optimised, rec
     assert steps.episode_return[:, -1].mean() > 0.95  # Random play earns 0.5.
 
 
+def test_the_policy_gradient_logs_the_returns_of_episodes_that_its_rollout_cuts_off():
+    learner = metaopt.make_learner("pendulum/ais_pg", {"learner.unroll_length": 5})
+    _, metrics, steps = jax.jit(lambda: learner.step_with_rollout(KEY, learner.init(KEY)))()
+    total, count = metrics["return"]
+    assert count == learner.config.num_envs
+    assert total == pytest.approx(float(steps.timestep.reward.sum()), rel=1e-5)
+
+
 def test_step_sizes_decay_and_their_timescales_separate():
     learner = metaopt.make_learner("delayed_reward/ais_actor_critic")
     early, late = learner.rates(0), learner.rates(10**8)
