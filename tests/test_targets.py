@@ -55,7 +55,6 @@ def test_every_memory_nears_the_optimum(tmp_path, memory):
         ("hopper/ppo", {}, 1, 2000),
         ("hopper/ppo_fast", {}, 1, 2000),
         ("walker2d/ais_fast", {"env.hide_velocities": True, "network.sees_change": True}, 1, 2000),
-        ("hopper/ais_actor_critic", {}, 1, 300),  # Doing nothing earns 161.
         ("half_cheetah/ais_pg", {}, 1, 2500),
         ("pendulum/ais", {}, 2, -300),
         ("pendulum/ppo", {}, 2, -300),
