@@ -31,7 +31,7 @@ def _transformer_heads(flat: Settings) -> Settings:
 
 _TIMESCALES: Settings = {
     "steps": 500_000,
-    "network": {"width": 256, "head_width": 32, "activation": "tanh"},
+    "network": {"width": 256, "head_width": 32, "activation": "tanh", "initial_std": 1.0},
     "learner": {"discount": 0.99, "learning_rate": 3.5e-4, "decay_updates": 1000.0},
 }
 # The settings that tell a recipe's runs, and the values that it had until it was mended.
@@ -56,7 +56,10 @@ _MENDED: tuple[tuple[Settings, Settings], ...] = (
         },
     ),
     ({"learner.kind": "policy_gradient"}, _TIMESCALES),
-    ({"learner.kind": "policy_gradient"}, {"learner": {"num_envs": 2, "baseline": False}}),
+    (
+        {"learner.kind": "policy_gradient"},
+        {"learner": {"num_envs": 2, "unroll_length": 1000, "baseline": False}},
+    ),
     ({"learner.kind": "policy_gradient"}, {"learner": {"num_envs": 10}}),
     ({"learner.kind": "actor_critic"}, _TIMESCALES),
     (
