@@ -47,9 +47,12 @@ class PolicyGradientConfig(TimescalesConfig):
 
     Attributes:
         baseline: Subtract from each step's return its mean over the environments.
+        log_partial_returns: Also log the return of an episode that lasts the whole rollout, unless
+            the task runs on the host.
     """
 
     baseline: bool = False
+    log_partial_returns: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -59,6 +62,8 @@ class PolicyGradientConfig(TimescalesConfig):
     def idle_settings(self, spec: Spec, swept: Collection[str]) -> Iterator[Idle]:
         yield from super().idle_settings(spec, swept)
         yield Idle("network.critic_memory", "this learner has no critic")
+        if self.unroll_length >= spec.horizon:
+            yield Idle("log_partial_returns", "learner.unroll_length covers a whole episode")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -115,9 +120,9 @@ class PolicyGradient(_OneStepPerRollout):
 
     @functools.cached_property
     def training_env(self) -> Environment:
-        """No episode outlasts its rollout. One that is cut off there still logs its return."""
         length = self.config.unroll_length
-        if length >= self.env.spec.horizon or Capabilities(self.env).on_host:
+        logged = self.config.log_partial_returns and not Capabilities(self.env).on_host
+        if not logged or length >= self.env.spec.horizon:
             return self.env
         return Limited(self.env, length)
 

@@ -61,6 +61,7 @@ _MENDED: tuple[tuple[Settings, Settings], ...] = (
         {"learner": {"num_envs": 2, "unroll_length": 1000, "baseline": False}},
     ),
     ({"learner.kind": "policy_gradient"}, {"learner": {"num_envs": 10}}),
+    ({"learner.kind": "policy_gradient"}, {"learner": {"log_partial_returns": False}}),
     ({"learner.kind": "actor_critic"}, _TIMESCALES),
     (
         {"learner.kind": "actor_critic"},

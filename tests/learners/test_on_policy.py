@@ -186,7 +186,8 @@ def test_the_multi_timescale_learners_solve_a_delayed_reward(fit, optimised, rec
 
 
 def test_the_policy_gradient_logs_the_returns_of_episodes_that_its_rollout_cuts_off():
-    learner = metaopt.make_learner("pendulum/ais_pg", {"learner.unroll_length": 5})
+    settings = {"unroll_length": 5, "log_partial_returns": True}
+    learner = metaopt.make_learner("pendulum/ais_pg", {"learner": settings})
     _, metrics, steps = jax.jit(lambda: learner.step_with_rollout(KEY, learner.init(KEY)))()
     total, count = metrics["return"]
     assert count == learner.config.num_envs
