@@ -23,6 +23,10 @@ class Limited:
     horizon: int
 
     @property
+    def slow_reset(self) -> bool:
+        return Capabilities(self.env).slow_reset
+
+    @property
     def spec(self) -> Spec:
         return dataclasses.replace(self.env.spec, horizon=self.horizon, truncates=True)
 

@@ -8,6 +8,7 @@ from scipy import stats
 import metaopt
 from metaopt import rollout
 from metaopt.agents.inputs import Moments
+from metaopt.capabilities import Capabilities
 from metaopt.config.catalogue import load_experiment
 from metaopt.learners.auxiliary import Outcome
 from metaopt.losses import mean_score
@@ -192,6 +193,10 @@ def test_the_policy_gradient_logs_the_returns_of_episodes_that_its_rollout_cuts_
     total, count = metrics["return"]
     assert count == learner.config.num_envs
     assert total == pytest.approx(float(steps.timestep.reward.sum()), rel=1e-5)
+
+
+def test_a_task_that_is_cut_off_keeps_its_slow_reset():
+    assert Capabilities(metaopt.make_learner("hopper/ais_pg").training_env).slow_reset
 
 
 def test_step_sizes_decay_and_their_timescales_separate():
